@@ -1,0 +1,17 @@
+pkg_check_modules(SOFTGPU_CODECS REQUIRED IMPORTED_TARGET libzstd liblz4)
+
+file(GLOB_RECURSE softgpu_sources CONFIGURE_DEPENDS *.cpp)
+add_library(softgpu SHARED ${softgpu_sources})
+target_link_libraries(softgpu PRIVATE cuda_headers fmt::fmt PkgConfig::SOFTGPU_CODECS Threads::Threads)
+# Kernels need each floating-point operation rounded exactly as written.
+target_compile_options(softgpu PRIVATE -ffp-contract=off -fno-math-errno -fno-semantic-interposition)
+# nodelete: stream threads may still be running when the library is closed.
+target_link_options(softgpu PRIVATE
+  LINKER:-Bsymbolic LINKER:-z,nodelete LINKER:--no-undefined
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_target_properties(softgpu PROPERTIES
+  CXX_VISIBILITY_PRESET default # exports.map hides all but the driver API.
+  OUTPUT_NAME cuda
+  SUFFIX .so.1
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib/fargpu-soft
+  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -1,0 +1,128 @@
+#include "backend/softgpu/api/module.h"
+
+using namespace fargpu;
+using namespace fargpu::soft;
+
+namespace {
+
+using Handle = Handles::Handle;
+
+// A library's module is made when a context first needs it, and goes when either of them goes.
+Outcome<Handle> moduleOf(Driver& driver, const Context& context, CUlibrary handle) {
+  return driver.handles().intern({handle, context.identity().context}, [&]() -> Outcome<std::shared_ptr<Module>> {
+    FARGPU_LET(library, driver.handles().find<Library>(handle));
+    return Module::create(library, context.identity(), driver.memory());
+  });
+}
+
+Outcome<Handle> functionNamed(Driver& driver, Handle moduleHandle, std::string_view name) {
+  FARGPU_LET(module, driver.handles().find<Module>(moduleHandle));
+  return driver.handles().intern({moduleHandle, nullptr, std::string(name)},
+                                 [&]() -> Outcome<std::shared_ptr<Function>> {
+                                   FARGPU_LET(kernel, module->library().kernel(name));
+                                   return std::make_shared<Function>(module, kernel);
+                                 });
+}
+
+Outcome<Handle> functionOfKernel(Driver& driver, const Context& context, Handle handle) {
+  FARGPU_LET(entry, driver.handles().find<LibraryKernel>(handle));
+  FARGPU_LET(module, moduleOf(driver, context, entry->library));
+  return functionNamed(driver, module, entry->kernel->source().name);
+}
+
+Outcome<> describeVariable(Driver& driver, Handle handle, const char* name, CUdeviceptr* address, size_t* bytes) {
+  FARGPU_LET(module, driver.handles().find<Module>(handle));
+  FARGPU_TRY(require(name != nullptr && (address != nullptr || bytes != nullptr)));
+  FARGPU_LET(variable, module->variable(name));
+  answerIfAsked(address, variable.first);
+  answerIfAsked(bytes, variable.second);
+  return Ok{};
+}
+
+}  // namespace
+
+Outcome<std::shared_ptr<Function>> fargpu::soft::functionIn(Driver& driver, const Context& context, void* handle) {
+  if (auto function = driver.handles().find<Function>(handle)) return function;
+  FARGPU_LET(function, functionOfKernel(driver, context, handle));
+  return driver.handles().find<Function>(function);
+}
+
+CUresult cuModuleLoadData(CUmodule* handle, const void* image) {
+  return inContext([&](Driver& driver, Context& context) -> Outcome<> {
+    FARGPU_TRY(require(handle != nullptr));
+    FARGPU_LET(library, Library::load(image, driver.settings().capability));
+    FARGPU_LET(module, Module::create(library, context.identity(), driver.memory()));
+    return answer(handle, driver.handles().add(module, context.identity().context));
+  });
+}
+
+// The options steer NVIDIA's compiler, which has no counterpart here.
+CUresult cuModuleLoadDataEx(CUmodule* handle, const void* image, unsigned /*count*/, CUjit_option* /*options*/,
+                            void** /*values*/) {
+  return cuModuleLoadData(handle, image);
+}
+
+CUresult cuModuleUnload(CUmodule handle) {
+  return withDriver([&](Driver& driver) -> Outcome<> {
+    FARGPU_TRY(driver.handles().find<Module>(handle));
+    FARGPU_TRY(require(!driver.handles().isInterned(handle), CUDA_ERROR_NOT_PERMITTED));  // It is a library's.
+    return driver.handles().remove<Module>(handle);
+  });
+}
+
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
+  return withDriver([&](Driver& driver) -> Outcome<> {
+    FARGPU_TRY(require(name != nullptr));
+    return answer(function, functionNamed(driver, module, name));
+  });
+}
+
+CUresult cuModuleGetGlobal(CUdeviceptr* address, size_t* bytes, CUmodule module, const char* name) {
+  return withDriver([&](Driver& driver) { return describeVariable(driver, module, name, address, bytes); });
+}
+
+CUresult cuModuleGetLoadingMode(CUmoduleLoadingMode* mode) {
+  return withDriver([&](Driver&) { return answer(mode, CU_MODULE_LAZY_LOADING); });
+}
+
+CUresult cuLibraryLoadData(CUlibrary* handle, const void* image, CUjit_option* /*jitOptions*/, void** /*jitValues*/,
+                           unsigned /*jitCount*/, CUlibraryOption* /*options*/, void** /*values*/, unsigned /*count*/) {
+  return withDriver([&](Driver& driver) -> Outcome<> {
+    FARGPU_TRY(require(handle != nullptr));
+    FARGPU_LET(library, Library::load(image, driver.settings().capability));
+    return answer(handle, driver.handles().add(library));
+  });
+}
+
+CUresult cuLibraryUnload(CUlibrary library) {
+  return withDriver([&](Driver& driver) { return driver.handles().remove<Library>(library); });
+}
+
+CUresult cuLibraryGetKernel(CUkernel* kernel, CUlibrary handle, const char* name) {
+  return withDriver([&](Driver& driver) -> Outcome<> {
+    FARGPU_LET(library, driver.handles().find<Library>(handle));
+    FARGPU_TRY(require(name != nullptr));
+    const auto make = [&]() -> Outcome<std::shared_ptr<LibraryKernel>> {
+      FARGPU_LET(found, library->kernel(name));
+      return std::make_shared<LibraryKernel>(LibraryKernel{handle, found});
+    };
+    return answer(kernel, driver.handles().intern({handle, nullptr, name}, make));
+  });
+}
+
+CUresult cuLibraryGetModule(CUmodule* module, CUlibrary library) {
+  return inContext(
+      [&](Driver& driver, Context& context) { return answer(module, moduleOf(driver, context, library)); });
+}
+
+CUresult cuLibraryGetGlobal(CUdeviceptr* address, size_t* bytes, CUlibrary library, const char* name) {
+  return inContext([&](Driver& driver, Context& context) -> Outcome<> {
+    FARGPU_LET(module, moduleOf(driver, context, library));
+    return describeVariable(driver, module, name, address, bytes);
+  });
+}
+
+CUresult cuKernelGetFunction(CUfunction* function, CUkernel kernel) {
+  return inContext(
+      [&](Driver& driver, Context& context) { return answer(function, functionOfKernel(driver, context, kernel)); });
+}

@@ -1,0 +1,106 @@
+#include "backend/softgpu/device/driver.h"
+
+#include <pthread.h>
+
+namespace fargpu::soft {
+namespace {
+
+constinit std::atomic<Driver*> theDriver = nullptr;
+
+}  // namespace
+
+Driver::Driver(Settings settings, std::unique_ptr<Memory> memory)
+    : settings_(std::move(settings)), memory_(std::move(memory)) {
+  for (std::size_t device = 0; device < settings_.visibleDevices.size(); ++device) {
+    primaries_.push_back(addSlot(static_cast<CUdevice>(device), true));
+  }
+}
+
+Outcome<> Driver::create() {
+  FARGPU_LET(settings, Settings::fromEnvironment());
+  FARGPU_LET(memory, Memory::create(settings.visibleDevices.size(), settings.memoryBytes));
+  theDriver = new Driver(std::move(settings), std::move(memory));
+  // A forked child has none of the stream threads. It gets an error, as it does from NVIDIA's driver.
+  pthread_atfork(nullptr, nullptr, [] { theDriver = nullptr; });
+  return Ok{};
+}
+
+Outcome<> Driver::initialize() {
+  static const auto* const kOutcome = new Outcome<>(create());
+  FARGPU_TRY(*kOutcome);
+  return require(theDriver != nullptr, CUDA_ERROR_NOT_INITIALIZED);
+}
+
+Driver* Driver::ifInitialized() { return theDriver; }
+
+// Not a plain thread_local: those are destroyed before atexit handlers run, and such handlers call the driver.
+std::vector<CUcontext>& Driver::contextStack() {
+  using Stack = std::vector<CUcontext>;
+  static const pthread_key_t kKey = [] {
+    pthread_key_t key{};
+    pthread_key_create(&key, [](void* stack) { delete static_cast<Stack*>(stack); });
+    return key;
+  }();
+  auto* stack = static_cast<Stack*>(pthread_getspecific(kKey));
+  if (stack == nullptr) {
+    stack = new Stack;
+    pthread_setspecific(kKey, stack);
+  }
+  return *stack;
+}
+
+Outcome<int> Driver::physicalIndexOf(CUdevice device) const {
+  FARGPU_TRY(require(static_cast<std::size_t>(device) < primaries_.size(), CUDA_ERROR_INVALID_DEVICE));
+  return settings_.visibleDevices[device];
+}
+
+Outcome<std::shared_ptr<ContextSlot>> Driver::primarySlot(CUdevice device) const {
+  FARGPU_TRY(physicalIndexOf(device));
+  return primaries_[device];
+}
+
+Outcome<std::shared_ptr<ContextSlot>> Driver::slot(CUcontext context) const {
+  return handles_.find<ContextSlot>(context, CUDA_ERROR_INVALID_CONTEXT);
+}
+
+Outcome<std::shared_ptr<ContextSlot>> Driver::currentSlot() const {
+  const std::vector<CUcontext>& stack = contextStack();
+  FARGPU_TRY(require(!stack.empty(), CUDA_ERROR_INVALID_CONTEXT));
+  return handles_.find<ContextSlot>(stack.back(), CUDA_ERROR_CONTEXT_IS_DESTROYED);
+}
+
+std::shared_ptr<ContextSlot> Driver::addSlot(CUdevice device, bool primary) {
+  auto slot = std::make_shared<ContextSlot>();
+  slot->identity = {static_cast<CUcontext>(handles_.add(slot)), device};
+  slot->primary = primary;
+  return slot;
+}
+
+void Driver::retire(ContextSlot& slot) {
+  const std::shared_ptr<Context> context = slot.current();
+  if (context == nullptr) return;
+  static_cast<void>(context->synchronize());  // A fault ends with its context.
+  slot.replace(nullptr);
+  handles_.removeDependentsOf(context->identity().context);
+  memory_->freeAllOf(context->identity().context);
+}
+
+Outcome<std::shared_ptr<Context>> Driver::currentContext() const {
+  FARGPU_LET(slot, currentSlot());
+  std::shared_ptr<Context> context = slot->current();
+  FARGPU_TRY(require(context != nullptr, CUDA_ERROR_CONTEXT_IS_DESTROYED));
+  FARGPU_TRY(context->checkHealth());
+  return context;
+}
+
+Outcome<Stream> Driver::stream(CUstream handle) const {
+  if (handle == nullptr || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD) {
+    FARGPU_LET(context, currentContext());
+    return handle == CU_STREAM_PER_THREAD ? context->streamOfThisThread() : context->legacyStream();
+  }
+  FARGPU_LET(stream, handles_.find<Stream>(handle));
+  FARGPU_TRY(stream->context->checkHealth());
+  return *stream;
+}
+
+}  // namespace fargpu::soft

@@ -1,0 +1,65 @@
+#pragma once
+
+#include "backend/softgpu/device/context.h"
+#include "backend/softgpu/device/handles.h"
+#include "backend/softgpu/device/settings.h"
+
+namespace fargpu::soft {
+
+// What a CUcontext names. A primary context's slot outlives each of its lives.
+struct ContextSlot {
+  Owner identity;
+  bool primary = false;
+  std::atomic<unsigned> flags = 0;
+
+  std::mutex lifeMutex;  // Held while a life begins or ends, which may take long. Guards retainCount.
+  unsigned retainCount = 0;
+  std::mutex mutex;  // Guards `live`, and is held only briefly.
+  std::shared_ptr<Context> live;
+
+  std::shared_ptr<Context> current() {
+    const std::lock_guard lock(mutex);
+    return live;
+  }
+  void replace(std::shared_ptr<Context> context) {
+    const std::lock_guard lock(mutex);
+    live = std::move(context);
+  }
+};
+
+// All state of the library. Never destroyed, as programs make calls while they exit.
+class Driver {
+ public:
+  // Only the first call does any work; its outcome is final.
+  static Outcome<> initialize();
+  static Driver* ifInitialized();
+  // The calling thread's contexts, with the current one last.
+  static std::vector<CUcontext>& contextStack();
+
+  const Settings& settings() const { return settings_; }
+  Memory& memory() { return *memory_; }
+  Handles& handles() { return handles_; }
+
+  Outcome<int> physicalIndexOf(CUdevice device) const;
+  Outcome<std::shared_ptr<ContextSlot>> primarySlot(CUdevice device) const;
+  Outcome<std::shared_ptr<ContextSlot>> slot(CUcontext context) const;
+  Outcome<std::shared_ptr<ContextSlot>> currentSlot() const;
+  std::shared_ptr<ContextSlot> addSlot(CUdevice device, bool primary);
+  // Ends the slot's life, if it has one: waits for its work, and frees all that it owns. Needs its lifeMutex.
+  void retire(ContextSlot& slot);
+
+  // Both fail with the context's fault, if it has one.
+  Outcome<std::shared_ptr<Context>> currentContext() const;
+  Outcome<Stream> stream(CUstream handle) const;
+
+ private:
+  Driver(Settings settings, std::unique_ptr<Memory> memory);
+  static Outcome<> create();
+
+  const Settings settings_;
+  const std::unique_ptr<Memory> memory_;
+  Handles handles_;
+  std::vector<std::shared_ptr<ContextSlot>> primaries_;
+};
+
+}  // namespace fargpu::soft

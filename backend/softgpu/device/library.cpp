@@ -1,0 +1,116 @@
+#include "backend/softgpu/device/library.h"
+
+#include "backend/softgpu/decode/compile.h"
+#include "backend/softgpu/hardware.h"
+#include "backend/softgpu/image/image.h"
+
+namespace fargpu::soft {
+
+Kernel::Kernel(std::shared_ptr<const Program> program, const Program::Symbol& symbol)
+    : program_(std::move(program)), symbol_(symbol), parameters_(parameterLayout(source())) {}
+
+Outcome<const Code*> Kernel::code() {
+  const std::lock_guard lock(mutex_);
+  if (!code_) {
+    FARGPU_LET(compiled, compile(*program_, symbol_));
+    if (compiled.staticSharedBytes > hardware::kSharedBytesPerBlock) {
+      return Failure{CUDA_ERROR_INVALID_PTX, "kernel " + compiled.name + " has over 48 KiB of static shared memory"};
+    }
+    code_ = std::move(compiled);
+  }
+  return &*code_;
+}
+
+Outcome<int> Kernel::attribute(CUfunction_attribute which, const Tuning& own, int device, int capability) {
+  FARGPU_LET(compiled, code());
+  const int staticShared = static_cast<int>(compiled->staticSharedBytes);
+  const auto tuned = [&](std::atomic<int> Tuning::* field, int fallback) {
+    for (const int value : {(own.*field).load(), (tuning_[device].*field).load()}) {
+      if (value != Tuning::kUnset) return value;
+    }
+    return fallback;
+  };
+  switch (which) {
+    case CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK: {
+      const std::uint64_t bound = source().maxThreads;
+      return bound == 0 || bound > hardware::kThreadsPerBlock ? hardware::kThreadsPerBlock : static_cast<int>(bound);
+    }
+    case CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES:
+      return staticShared;
+    case CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES:
+      return static_cast<int>(program_->constBytes());
+    case CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES:
+      return static_cast<int>(compiled->routines.front().frameBytes);
+    case CU_FUNC_ATTRIBUTE_NUM_REGS:
+      return hardware::kRegistersPerThread;
+    case CU_FUNC_ATTRIBUTE_PTX_VERSION:
+      return program_->targetOf(symbol_);
+    case CU_FUNC_ATTRIBUTE_BINARY_VERSION:
+      return capability;
+    case CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES:
+      return tuned(&Tuning::maxDynamicSharedBytes, hardware::kSharedBytesPerBlock - staticShared);
+    case CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT:
+      return tuned(&Tuning::sharedCarveout, CU_SHAREDMEM_CARVEOUT_DEFAULT);
+    default:
+      FARGPU_TRY(require(static_cast<unsigned>(which) < CU_FUNC_ATTRIBUTE_MAX));
+      return 0;
+  }
+}
+
+Outcome<> Kernel::setAttribute(CUfunction_attribute which, int value, Tuning& tuning) {
+  FARGPU_LET(compiled, code());
+  if (which == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) {
+    FARGPU_TRY(require(value >= 0 && value + compiled->staticSharedBytes <= hardware::kSharedBytesPerBlockOptIn));
+    tuning.maxDynamicSharedBytes = value;
+  } else {
+    FARGPU_TRY(require(which == CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT && value >= -1 && value <= 100));
+    tuning.sharedCarveout = value;
+  }
+  return Ok{};
+}
+
+Outcome<std::shared_ptr<Library>> Library::load(const void* image, int capability) {
+  FARGPU_TRY(require(image != nullptr));
+  FARGPU_LET(texts, extractPtx(image, capability));
+  FARGPU_LET(program, Program::link(std::move(texts)));
+  return std::make_shared<Library>(std::move(program));
+}
+
+Outcome<std::shared_ptr<Kernel>> Library::kernel(std::string_view name) {
+  const Program::Symbol* symbol = program_->find(name);
+  if (symbol == nullptr || symbol->function == nullptr || !symbol->function->isKernel) {
+    return Failure{CUDA_ERROR_NOT_FOUND};
+  }
+  for (const Variable& parameter : symbol->function->parameters) {
+    if (parameter.bytes > hardware::kParameterBytes) {
+      return Failure{CUDA_ERROR_INVALID_PTX, "a parameter of kernel " + std::string(name) + " is too large"};
+    }
+  }
+  const std::lock_guard lock(mutex_);
+  std::shared_ptr<Kernel>& kernel = kernels_[symbol];
+  if (kernel == nullptr) kernel = std::make_shared<Kernel>(program_, *symbol);
+  return kernel;
+}
+
+Outcome<std::shared_ptr<Module>> Module::create(std::shared_ptr<Library> library, Owner owner, Memory& memory) {
+  std::shared_ptr<Module> module(new Module(std::move(library), owner, memory));
+  const Program& program = module->library().program();
+  if (program.globalBytes() > 0) {
+    FARGPU_LET(variables, memory.allocate(Allocation::kModuleVariables, owner, program.globalBytes()));
+    module->variables_ = variables;
+    program.initialize({variables->data.get(), variables->bytes}, variables->address);
+  }
+  return module;
+}
+
+Module::~Module() {
+  if (variables_ != nullptr) memory_.free(*variables_);
+}
+
+Outcome<std::pair<std::uint64_t, std::uint64_t>> Module::variable(std::string_view name) const {
+  const Program::Symbol* symbol = library_->program().find(name);
+  if (symbol == nullptr || !symbol->isGlobalVariable()) return Failure{CUDA_ERROR_NOT_FOUND};
+  return std::pair(variablesAddress() + symbol->place, symbol->variable->bytes);
+}
+
+}  // namespace fargpu::soft

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <cstdio>
+#include <new>
+#include <string>
+
+#include "transport/base/result.h"
+
+namespace fargpu::soft {
+
+// The status that a driver call returns and, where the status alone would leave the user guessing, the reason.
+struct Failure {
+  CUresult code;
+  std::string reason;
+};
+
+inline void explain(const char* reason) noexcept {
+  if (*reason != '\0') std::fprintf(stderr, "fargpu software device: %s\n", reason);
+}
+
+template <typename T = Ok>
+using Outcome = Result<T, Failure>;
+
+inline Outcome<> require(bool condition, CUresult otherwise = CUDA_ERROR_INVALID_VALUE) {
+  if (!condition) return Failure{otherwise};
+  return Ok{};
+}
+
+// For the edges of the library: C entry points and its own threads.
+template <typename Body>
+Outcome<> withoutExceptions(const Body& body) noexcept {
+  try {
+    return body();
+  } catch (const std::bad_alloc&) {
+    return Failure{CUDA_ERROR_OUT_OF_MEMORY};
+  } catch (const std::exception& exception) {
+    explain(exception.what());
+  } catch (...) {
+    explain("an unknown exception");
+  }
+  return Failure{CUDA_ERROR_UNKNOWN};
+}
+
+}  // namespace fargpu::soft

@@ -1,0 +1,23 @@
+#pragma once
+
+// The shape of the GPU that the software device claims to be.
+namespace fargpu::soft::hardware {
+
+inline constexpr int kMultiprocessors = 4;
+inline constexpr int kClockKilohertz = 1'000'000;
+inline constexpr int kThreadsPerBlock = 1024;
+inline constexpr int kBlockDepth = 64;
+inline constexpr int kGridWidth = 0x7FFF'FFFF;
+inline constexpr int kGridHeightAndDepth = 65535;
+inline constexpr int kThreadsPerMultiprocessor = 1536;
+inline constexpr int kBlocksPerMultiprocessor = 24;
+inline constexpr int kRegistersPerThread = 32;
+inline constexpr int kSharedBytesPerBlock = 48 << 10;
+inline constexpr int kSharedBytesPerBlockOptIn = 99 << 10;
+inline constexpr int kSharedBytesPerMultiprocessor = 100 << 10;
+inline constexpr int kReservedSharedBytes = 1 << 10;
+inline constexpr int kParameterBytes = 32764;
+inline constexpr int kAllocationAlignment = 512;
+inline constexpr int kHighestPriority = -5;
+
+}  // namespace fargpu::soft::hardware

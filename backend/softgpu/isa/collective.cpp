@@ -1,0 +1,171 @@
+#include <algorithm>
+
+#include "backend/softgpu/exec/thread_block.h"
+#include "backend/softgpu/isa/lanewise.h"
+#include "backend/softgpu/isa/opcodes.h"
+
+namespace fargpu::soft {
+namespace {
+
+// The rows of an instruction at which the lanes of a warp meet.
+enum MeetingRow : std::uint8_t { kResult, kSecondResult, kMembers, kOffer, kLaneOperand, kClampOperand };
+
+void meet(Warp& warp, const Instruction& instruction, LaneMask lanes) {
+  warp.meet(instruction, lanes, warp.row(instruction.rows[kMembers]), warp.row(instruction.rows[kOffer]));
+}
+
+Row activeLanes(Decoder& d) {
+  const Handler read = [](Warp& warp, const Instruction& instruction, LaneMask lanes) {
+    forEachLane(lanes, [&](unsigned lane) { warp.row(instruction.rows[0])[lane] = lanes; });
+  };
+  return d.compute(read, {});
+}
+
+// Without .sync, the lanes that happen to be together take part.
+Instruction& emitMeeting(Decoder& d, Handler complete, int mode, Row offer, std::size_t membersAt) {
+  const auto [result, secondResult] = d.resultPair(0);
+  const Row members = d.take(".sync") ? d.source(membersAt, kB32) : activeLanes(d);
+  if (mode == Decoder::kNone) d.refuse();
+  Instruction& instruction = d.emit(meet, {result, secondResult, members, offer});
+  instruction.inner = complete;
+  instruction.mode = mode;
+  return instruction;
+}
+
+void setResults(Warp& warp, const Instruction& instruction, LaneMask lanes, U64 result, bool second = false) {
+  forEachLane(lanes, [&](unsigned lane) {
+    warp.row(instruction.rows[kSecondResult])[lane] = toBits(second);
+    warp.row(instruction.rows[kResult])[lane] = result;
+  });
+}
+
+void completeShuffle(Warp& warp, const Instruction& instruction, LaneMask lanes) {
+  forEachLane(lanes, [&](unsigned lane) {
+    const S64 self = lane;
+    const S64 operand = fromBits<S64>(warp.row(instruction.rows[kLaneOperand])[lane]) & 31;
+    const S64 clamp = fromBits<S64>(warp.row(instruction.rows[kClampOperand])[lane]);
+    const S64 segment = clamp >> 8 & 31;
+    const S64 limit = (self & segment) | (clamp & 31 & ~segment);
+    const S64 byMode[] = {self - operand, self + operand, self ^ operand, (self & segment) | (operand & ~segment)};
+    const S64 from = byMode[instruction.mode];
+    const bool inRange = instruction.mode == 0 ? from >= limit : from <= limit;
+    setResults(warp, instruction, laneBit(lane), warp.offered()[inRange ? from : self], inRange);
+  });
+}
+
+void decodeShuffle(Decoder& d) {
+  const Row offer = d.source(1, d.takeType());
+  const Row lane = d.source(2, kB32);
+  const Row clamp = d.source(3, kB32);
+  Instruction& instruction = emitMeeting(d, completeShuffle, d.takeOneOf({".up", ".down", ".bfly", ".idx"}), offer, 4);
+  instruction.rows[kLaneOperand] = lane;
+  instruction.rows[kClampOperand] = clamp;
+}
+
+void completeVote(Warp& warp, const Instruction& instruction, LaneMask lanes) {
+  const LaneMask ayes =
+      lanesWhere(warp.participants(), [&](unsigned lane) { return fromBits<bool>(warp.offered()[lane]); });
+  const bool all = ayes == warp.participants();
+  const U64 byMode[] = {toBits(all), toBits(ayes != 0), toBits(all || ayes == 0), ayes};
+  setResults(warp, instruction, lanes, byMode[instruction.mode]);
+}
+
+void decodeVote(Decoder& d) {
+  d.takeType();
+  emitMeeting(d, completeVote, d.takeOneOf({".all", ".any", ".uni", ".ballot"}), d.source(1, kPred), 2);
+}
+
+void completeMatch(Warp& warp, const Instruction& instruction, LaneMask lanes) {
+  forEachLane(lanes, [&](unsigned lane) {
+    const LaneMask same =
+        lanesWhere(warp.participants(), [&](unsigned other) { return warp.offered()[other] == warp.offered()[lane]; });
+    const bool all = same == warp.participants();
+    setResults(warp, instruction, laneBit(lane), instruction.mode == 0 || all ? same : 0, all);
+  });
+}
+
+void decodeMatch(Decoder& d) {
+  const Type type = d.takeType();
+  const Row offer = d.compute(kAnd, {d.source(1, type), d.constant(lowBits(type.bits()))});
+  emitMeeting(d, completeMatch, d.takeOneOf({".any", ".all"}), offer, 2);
+}
+
+template <typename T>
+void completeReduction(Warp& warp, const Instruction& instruction, LaneMask lanes) {
+  std::optional<S64> total;
+  forEachLane(warp.participants(), [&](unsigned lane) {
+    const S64 a = total.value_or(0);
+    const S64 b = fromBits<T>(warp.offered()[lane]);
+    const S64 byMode[] = {a + b, std::min(a, b), std::max(a, b), a & b, a | b, a ^ b};
+    total = total ? byMode[instruction.mode] : b;
+  });
+  setResults(warp, instruction, lanes, total.value_or(0));
+}
+
+void decodeReduction(Decoder& d) {
+  const Type type = d.takeType();
+  if (type.isFloating()) return d.refuse();
+  emitMeeting(d, type.isSigned() ? completeReduction<S32> : completeReduction<U32>,
+              d.takeOneOf({".add", ".min", ".max", ".and", ".or", ".xor"}), d.source(1, type), 2);
+}
+
+void decodeElect(Decoder& d) {
+  const Handler complete = [](Warp& warp, const Instruction& instruction, LaneMask lanes) {
+    const unsigned leader = firstLane(warp.participants() != 0 ? warp.participants() : lanes);
+    forEachLane(lanes, [&](unsigned lane) { setResults(warp, instruction, laneBit(lane), leader, lane == leader); });
+  };
+  emitMeeting(d, complete, 0, kZeroRow, 1);
+}
+
+void decodeActiveMask(Decoder& d) {
+  d.takeType();
+  d.assign(activeLanes(d));
+}
+
+enum BarrierMode : std::uint8_t { kCount, kAll, kAny, kWait, kArriveOnly };
+
+void leaveBarrier(const ThreadBlock::Arrival& arrival, ThreadBlock::Tally tally) {
+  const Instruction& instruction = *arrival.instruction;
+  if (instruction.mode == kWait) return;
+  const U64 byMode[] = {tally.votes, toBits(tally.votes == tally.threads), toBits(tally.votes != 0)};
+  forEachLane(arrival.lanes,
+              [&](unsigned lane) { arrival.warp->row(instruction.rows[0])[lane] = byMode[instruction.mode]; });
+}
+
+// Rows: the result, the barrier, the number of threads, the vote.
+void enterBarrier(Warp& warp, const Instruction& instruction, LaneMask lanes) {
+  const auto read = [&](int row) { return fromBits<U32>(warp.row(instruction.rows[row])[firstLane(lanes)]); };
+  const Warp::Lanes& votes = warp.row(instruction.rows[3]);
+  const LaneMask ayes = lanesWhere(lanes, [&](unsigned lane) { return fromBits<bool>(votes[lane]); });
+  warp.block().arrive(read(1), read(2),
+                      {&warp, lanes, &instruction, instruction.mode == kArriveOnly ? nullptr : leaveBarrier},
+                      std::popcount(ayes));
+}
+
+void decodeBarrier(Decoder& d) {
+  d.takeAny({".cta", ".aligned"});
+  if (d.take(".warp") && d.take(".sync")) {
+    d.emit(meet, {kDiscardRow, kDiscardRow, d.source(0, kB32)}).inner = [](Warp&, const Instruction&, LaneMask) {};
+    return;
+  }
+  const int mode = d.takeOneOf({".popc", ".and", ".or", ".sync", ".arrive"});
+  if (mode == Decoder::kNone) return d.refuse();
+  const bool reduces = mode < kWait && d.take(".red");
+  if (reduces) d.takeType();
+  std::size_t next = 0;
+  const Row result = reduces ? d.result(d.operand(next++)) : kDiscardRow;
+  const Row barrier = d.source(next++, kB32);
+  const Row threads = d.operandCount() > next + (reduces ? 1 : 0) ? d.source(next++, kB32) : kZeroRow;
+  d.emit(enterBarrier, {result, barrier, threads, reduces ? d.source(next, kPred) : kZeroRow}).mode = mode;
+}
+
+constexpr Opcode kOpcodes[] = {
+    {"bar", decodeBarrier}, {"barrier", decodeBarrier}, {"shfl", decodeShuffle}, {"vote", decodeVote},
+    {"match", decodeMatch}, {"redux", decodeReduction}, {"elect", decodeElect},  {"activemask", decodeActiveMask},
+};
+
+}  // namespace
+
+std::span<const Opcode> collectiveOpcodes() { return kOpcodes; }
+
+}  // namespace fargpu::soft

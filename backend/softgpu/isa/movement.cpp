@@ -1,0 +1,123 @@
+#include "backend/softgpu/isa/access.h"
+#include "backend/softgpu/isa/opcodes.h"
+
+namespace fargpu::soft {
+namespace {
+
+// Other streams may touch the same bytes, as when a kernel spins on a flag, so every access is atomic.
+template <typename T>
+void load(Warp& warp, const Instruction& instruction, LaneMask lanes) {
+  const auto read = [](T& value) { return toBits(std::atomic_ref(value).load(std::memory_order_relaxed)); };
+  if (instruction.count == 1) {
+    Warp::Lanes& output = warp.row(instruction.rows[1]);
+    return forEachAccess<T>(warp, instruction, lanes, 1, [&](unsigned lane, T* data) { output[lane] = read(*data); });
+  }
+  forEachAccess<T>(warp, instruction, lanes, instruction.count, [&](unsigned lane, T* data) {
+    for (unsigned at = 0; at < instruction.count; ++at) warp.row(instruction.rows[at + 1])[lane] = read(data[at]);
+  });
+}
+
+template <typename T>
+void store(Warp& warp, const Instruction& instruction, LaneMask lanes) {
+  forEachAccess<T>(warp, instruction, lanes, instruction.count, [&](unsigned lane, T* data) {
+    for (unsigned at = 0; at < instruction.count; ++at) {
+      std::atomic_ref(data[at]).store(fromBits<T>(warp.row(instruction.rows[at + 1])[lane]), std::memory_order_relaxed);
+    }
+  });
+}
+
+Handler loader(Type type) {
+  constexpr Handler kUnsigned[] = {load<U8>, load<U16>, load<U32>, load<U64>};
+  constexpr Handler kSigned[] = {load<S8>, load<S16>, load<S32>, load<U64>};
+  return (type.isSigned() ? kSigned : kUnsigned)[std::countr_zero(type.bytes)];
+}
+
+Handler storer(Type type) {
+  constexpr Handler kStorers[] = {store<U8>, store<U16>, store<U32>, store<U64>};
+  return kStorers[std::countr_zero(type.bytes)];
+}
+
+void decodeLoad(Decoder& d) {
+  const Type type = d.takeType();
+  emitAccess(d, loader(type), d.address(1, d.takeSpace()), d.results(d.operand(0), d.takeVectorLength()), 2);
+}
+
+void decodeStore(Decoder& d) {
+  const Type type = d.takeType();
+  emitAccess(d, storer(type), d.address(0, d.takeSpace()), d.sources(d.operand(1), type, d.takeVectorLength()), 2);
+}
+
+// The number of parts in an operand such as {a, b}, or in a vector register.
+unsigned partsOf(Decoder& d, const Operand& operand) {
+  if (operand.kind == Operand::kVector) return operand.items.size();
+  if (operand.kind != Operand::kName || !operand.component.empty()) return 1;
+  const std::optional<Binding> binding = d.routine().find(operand.name);
+  return binding && binding->isRegister() ? binding->variable->vectorLength : 1;
+}
+
+void moveVector(Decoder& d, Type type, unsigned length) {
+  std::vector<Row> values = d.sources(d.operand(1), type, length);
+  for (Row& value : values) value = d.compute(kOr, {value, kZeroRow});  // The two sides may overlap.
+  const std::vector<Row> results = d.results(d.operand(0), length);
+  for (unsigned at = 0; at < length; ++at) d.copy(results[at], values[at]);
+}
+
+void decodeMove(Decoder& d) {
+  const Type type = d.takeType();
+  if (const unsigned length = d.takeVectorLength(); length > 1) return moveVector(d, type, length);
+  const unsigned resultParts = partsOf(d, d.operand(0));
+  const unsigned sourceParts = partsOf(d, d.operand(1));
+  const unsigned parts = resultParts * sourceParts;
+  if (parts == 1) return d.assign(d.source(1, type));
+  if (parts == 0 || parts > type.bytes) return d.refuse();
+
+  const Type part{Type::kBits, static_cast<U8>(type.bytes / parts)};
+  if (resultParts > 1) {
+    const Row whole = d.source(1, type);
+    const std::vector<Row> results = d.results(d.operand(0), parts);
+    for (U64 at = 0; at < parts; ++at) d.emit(kShiftDown, {results[at], whole, d.constant(at * part.bits())});
+    return;
+  }
+  const std::vector<Row> values = d.sources(d.operand(1), part, parts);
+  Row whole = values[0];
+  for (U64 at = 1; at < parts; ++at) whole = d.compute(kJoin, {whole, values[at], d.constant(at * part.bits())});
+  d.assign(whole);
+}
+
+void decodeConvertAddress(Decoder& d) {
+  if (d.takeType().bytes != 8) d.refuse();
+  const U64 window = d.windowOf(d.takeSpace());
+  const U64 shift = d.take(".to") ? -window : window;
+  const Row address = d.source(1, kB64);
+  d.assign(shift == 0 ? address : d.compute(kAdd, {address, d.constant(shift)}));
+}
+
+void decodeIsInSpace(Decoder& d) {
+  const Space space = d.takeSpace();
+  if (space == Space::kConst) return d.refuse();  // Constants lie among the globals here.
+  const U64 window = space == Space::kParam ? kParamWindow : d.windowOf(space);
+  d.assign(d.compute(lanewise([](U64 address, U64 start, U64 bytes) { return address - start < bytes; }),
+                     {d.source(1, kB64), d.constant(window), d.constant(window == 0 ? kSharedWindow : kWindowBytes)}));
+}
+
+void decodePrefetch(Decoder& d) {
+  d.takeStartingWith(".");
+  d.operand(0);
+}
+
+constexpr Opcode kOpcodes[] = {
+    {"mov", decodeMove},
+    {"ld", decodeLoad},
+    {"ldu", decodeLoad},
+    {"st", decodeStore},
+    {"cvta", decodeConvertAddress},
+    {"isspacep", decodeIsInSpace},
+    {"prefetch", decodePrefetch},
+    {"prefetchu", decodePrefetch},
+};
+
+}  // namespace
+
+std::span<const Opcode> movementOpcodes() { return kOpcodes; }
+
+}  // namespace fargpu::soft

@@ -1,0 +1,19 @@
+#include "backend/softgpu/isa/opcodes.h"
+
+namespace fargpu::soft {
+
+DecodeFunction findOpcode(const Operation& operation) {
+  // Names such as `add` belong to two families, and the type decides.
+  const bool floating =
+      !operation.modifiers.empty() && typeNamed(operation.modifiers.back()).value_or(kB32).isFloating();
+  for (const std::span<const Opcode> family :
+       {floating ? floatingOpcodes() : integerOpcodes(), movementOpcodes(), bitOpcodes(), comparisonOpcodes(),
+        conversionOpcodes(), controlOpcodes(), atomicOpcodes(), collectiveOpcodes()}) {
+    for (const Opcode& opcode : family) {
+      if (opcode.name == operation.opcode) return opcode.decode;
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace fargpu::soft

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <span>
+
+#include "backend/softgpu/decode/decoder.h"
+
+namespace fargpu::soft {
+
+using DecodeFunction = void (*)(Decoder&);
+
+struct Opcode {
+  std::string_view name;
+  DecodeFunction decode;
+};
+
+// The instruction set: each family lists its opcodes in a table at the end of its file.
+std::span<const Opcode> floatingOpcodes();
+std::span<const Opcode> integerOpcodes();
+std::span<const Opcode> bitOpcodes();
+std::span<const Opcode> comparisonOpcodes();
+std::span<const Opcode> conversionOpcodes();
+std::span<const Opcode> movementOpcodes();
+std::span<const Opcode> atomicOpcodes();
+std::span<const Opcode> controlOpcodes();
+std::span<const Opcode> collectiveOpcodes();
+
+// Both return null for what is not implemented.
+DecodeFunction findOpcode(const Operation& operation);
+Handler findSpecialRegister(std::string_view name, std::string_view component);
+
+}  // namespace fargpu::soft
