@@ -20,6 +20,6 @@ add_executable(softgpu_tests
   context_test.cpp device_test.cpp fixture.cpp image_test.cpp instruction_test.cpp kernel_test.cpp memory_test.cpp
   stream_test.cpp ${softgpu_images})
 target_compile_definitions(softgpu_tests PRIVATE SOFTGPU_IMAGES="${CMAKE_CURRENT_BINARY_DIR}")
-target_compile_options(softgpu_tests PRIVATE -O0) # The work is in the library; this halves the time to compile.
+target_compile_options(softgpu_tests PRIVATE -O0) # Compiles sooner; the work is in the library.
 target_link_libraries(softgpu_tests PRIVATE softgpu cuda_headers GTest::gtest_main)
 gtest_discover_tests(softgpu_tests TEST_PREFIX softgpu. PROPERTIES TIMEOUT 60)

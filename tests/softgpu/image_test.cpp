@@ -56,6 +56,15 @@ TEST_F(Images, ThatAreNotPtxAreRefused) {
   expectRefusal(".version 8.0 .entry open() { ret;", CUDA_ERROR_INVALID_PTX, "expected '}'");
 }
 
+TEST_F(Images, ExplainARefusalInTheErrorLog) {
+  std::string log(12, '?');
+  CUjit_option options[] = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+  void* values[] = {log.data(), reinterpret_cast<void*>(log.size())};
+  CUmodule module = nullptr;
+  EXPECT_EQ(cuModuleLoadDataEx(&module, ".version 8.0 nonsense", 2, options, values), CUDA_ERROR_INVALID_PTX);
+  EXPECT_STREQ(log.c_str(), "cannot read");
+}
+
 TEST_F(Images, SurviveDamageToAnyByteAfterTheirLength) {
   constexpr std::size_t kHeaderBytes = 16;
   int refused = 0;

@@ -155,11 +155,11 @@ TEST_F(Kernels, FaultOnPageableMemory) {
 }
 
 TEST_F(Kernels, FaultPastSharedMemory) {
-  expectFault(CUDA_ERROR_ILLEGAL_ADDRESS, "thread [4,0,0]", "reverseBlock", {1, 8, 16}, zeros(8));
+  expectFault(CUDA_ERROR_ILLEGAL_ADDRESS, "thread [31,0,0]", "reverseBlock", {1, 32, 31 * 4}, zeros(32));
 }
 
 TEST_F(Kernels, FaultOnAMisalignedAddress) {
-  expectFault(CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned", "store", {}, zeros(2) + 2, 1);
+  expectFault(CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned", "store", {1, 32}, zeros(2) + 2, 1);
 }
 
 TEST_F(Kernels, FaultWhenTheStackOverflows) {

@@ -1,5 +1,7 @@
 #include "backend/softgpu/api/module.h"
 
+#include <algorithm>
+
 using namespace fargpu;
 using namespace fargpu::soft;
 
@@ -39,6 +41,38 @@ Outcome<> describeVariable(Driver& driver, Handle handle, const char* name, CUde
   return Ok{};
 }
 
+// Most options steer NVIDIA's compiler, which has no counterpart here. The logs and the time are outputs.
+struct JitOptions {
+  unsigned count;
+  CUjit_option* names;
+  void** values;
+
+  void** find(CUjit_option name) const {
+    if (names == nullptr || values == nullptr) return nullptr;
+    const CUjit_option* found = std::find(names, names + count, name);
+    return found == names + count ? nullptr : values + (found - names);
+  }
+
+  void writeLog(CUjit_option bufferName, CUjit_option sizeName, std::string_view text) const {
+    void** buffer = find(bufferName);
+    void** size = find(sizeName);
+    if (buffer == nullptr || size == nullptr || *buffer == nullptr) return;
+    const auto room = static_cast<unsigned>(reinterpret_cast<std::uintptr_t>(*size));
+    if (room == 0) return;
+    const std::size_t written = text.copy(static_cast<char*>(*buffer), room - 1);
+    static_cast<char*>(*buffer)[written] = '\0';
+    *size = reinterpret_cast<void*>(written);
+  }
+};
+
+Outcome<std::shared_ptr<Library>> load(Driver& driver, const void* image, const JitOptions& options) {
+  Outcome<std::shared_ptr<Library>> library = Library::load(image, driver.settings().capability);
+  options.writeLog(CU_JIT_INFO_LOG_BUFFER, CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES, "");
+  options.writeLog(CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, library ? "" : library.error().reason);
+  answerIfAsked(options.find(CU_JIT_WALL_TIME), nullptr);
+  return library;
+}
+
 }  // namespace
 
 Outcome<std::shared_ptr<Function>> fargpu::soft::functionIn(Driver& driver, const Context& context, void* handle) {
@@ -47,19 +81,17 @@ Outcome<std::shared_ptr<Function>> fargpu::soft::functionIn(Driver& driver, cons
   return driver.handles().find<Function>(function);
 }
 
-CUresult cuModuleLoadData(CUmodule* handle, const void* image) {
+CUresult cuModuleLoadDataEx(CUmodule* handle, const void* image, unsigned count, CUjit_option* options, void** values) {
   return inContext([&](Driver& driver, Context& context) -> Outcome<> {
     FARGPU_TRY(require(handle != nullptr));
-    FARGPU_LET(library, Library::load(image, driver.settings().capability));
+    FARGPU_LET(library, load(driver, image, {count, options, values}));
     FARGPU_LET(module, Module::create(library, context.identity(), driver.memory()));
     return answer(handle, driver.handles().add(module, context.identity().context));
   });
 }
 
-// The options steer NVIDIA's compiler, which has no counterpart here.
-CUresult cuModuleLoadDataEx(CUmodule* handle, const void* image, unsigned /*count*/, CUjit_option* /*options*/,
-                            void** /*values*/) {
-  return cuModuleLoadData(handle, image);
+CUresult cuModuleLoadData(CUmodule* handle, const void* image) {
+  return cuModuleLoadDataEx(handle, image, 0, nullptr, nullptr);
 }
 
 CUresult cuModuleUnload(CUmodule handle) {
@@ -85,11 +117,11 @@ CUresult cuModuleGetLoadingMode(CUmoduleLoadingMode* mode) {
   return withDriver([&](Driver&) { return answer(mode, CU_MODULE_LAZY_LOADING); });
 }
 
-CUresult cuLibraryLoadData(CUlibrary* handle, const void* image, CUjit_option* /*jitOptions*/, void** /*jitValues*/,
-                           unsigned /*jitCount*/, CUlibraryOption* /*options*/, void** /*values*/, unsigned /*count*/) {
+CUresult cuLibraryLoadData(CUlibrary* handle, const void* image, CUjit_option* jitOptions, void** jitValues,
+                           unsigned jitCount, CUlibraryOption* /*options*/, void** /*values*/, unsigned /*count*/) {
   return withDriver([&](Driver& driver) -> Outcome<> {
     FARGPU_TRY(require(handle != nullptr));
-    FARGPU_LET(library, Library::load(image, driver.settings().capability));
+    FARGPU_LET(library, load(driver, image, {jitCount, jitOptions, jitValues}));
     return answer(handle, driver.handles().add(library));
   });
 }

@@ -163,10 +163,12 @@ void Warp::completeMeetings() {
   }
 }
 
+Region Warp::regionAt(std::uint64_t address) { return local_.holds(address, 1) ? local_ : block_.regionAt(address); }
+
 Region Warp::checkedRegion(unsigned lane, std::uint64_t address, std::uint64_t bytes) {
   if (block_.faulted()) return {};
   const bool aligned = address % bytes == 0;
-  const Region region = local_.holds(address, 1) ? local_ : block_.regionAt(address);
+  const Region region = regionAt(address);
   if (aligned && region.holds(address, bytes)) return region;
 
   std::string place = fmt::format("address {:#x}", address);

@@ -50,6 +50,7 @@ class Warp {
   const Lanes& offered() const { return offered_; }
   LaneMask participants() const { return participants_; }
 
+  Region regionAt(std::uint64_t address);
   // The bytes at a generic address, or null after raising a fault. `region` is the caller's cache.
   std::byte* locate(Region& region, unsigned lane, std::uint64_t address, std::uint64_t bytes) {
     if ((address & (bytes - 1)) != 0 || !region.holds(address, bytes)) [[unlikely]] {

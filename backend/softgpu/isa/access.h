@@ -16,10 +16,32 @@ void forEachAccess(Warp& warp, const Instruction& instruction, LaneMask lanes, s
   const U64 offset = instruction.argument;
   const U64 window = instruction.window;
   const U64 mask = window == 0 ? ~U64{0} : kWindowBytes - 1;
-  Region region;
+  const U64 bytes = sizeof(T) * count;
+  const auto addressOf = [&](unsigned lane) { return window + ((base[lane] + offset) & mask); };
+  Region region = warp.regionAt(addressOf(firstLane(lanes)));
+
+  // Usually a whole warp stays within one region, which a loop without branches can prove.
+  if (lanes == kAllLanes) {
+    Warp::Lanes offsets;
+    U64 negativeIfOutside = 0;
+    U64 addressBits = 0;
+    for (unsigned lane = 0; lane < kLanes; ++lane) {
+      const U64 address = addressOf(lane);
+      offsets[lane] = address - region.start;
+      negativeIfOutside |= offsets[lane] | (region.bytes - bytes - offsets[lane]);
+      addressBits |= address;
+    }
+    if (static_cast<S64>(negativeIfOutside) >= 0 && (addressBits & (bytes - 1)) == 0) {
+      std::byte* data = region.data;
+      const U64 stride = region.laneStride;
+      for (unsigned lane = 0; lane < kLanes; ++lane, data += stride)
+        visit(lane, reinterpret_cast<T*>(data + offsets[lane]));
+      return;
+    }
+  }
   for (; lanes != 0; lanes &= lanes - 1) {
     const unsigned lane = firstLane(lanes);
-    std::byte* data = warp.locate(region, lane, window + ((base[lane] + offset) & mask), sizeof(T) * count);
+    std::byte* data = warp.locate(region, lane, addressOf(lane), bytes);
     if (data == nullptr) return;
     visit(lane, reinterpret_cast<T*>(data));
   }

@@ -24,10 +24,28 @@ void decodePlain(Decoder& d) {
   applyFloating(d, type, forFloats(type, kLambda), kInputs);
 }
 
+#ifdef __x86_64__
+// Baseline x86-64 has no fused multiply-add, and a library call for each lane would dominate matrix kernels.
+template <Handler kHandler>
+[[gnu::target("fma"), gnu::flatten]] void withFmaInstructions(Warp& warp, const Instruction& instruction,
+                                                              LaneMask lanes) {
+  kHandler(warp, instruction, lanes);
+}
+#endif
+
+template <typename T>
+Handler fusedMultiplyAdd() {
+  constexpr Handler kPortable = lanewise([](T a, T b, T c) { return std::fma(a, b, c); });
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("fma")) return withFmaInstructions<kPortable>;
+#endif
+  return kPortable;
+}
+
 void decodeFusedMultiplyAdd(Decoder& d) {
   const Type type = d.takeType();
-  const Handler fused = type.isHalf() ? lanewise([](double a, double b, double c) { return sumRoundedToOdd(a * b, c); })
-                                      : forFloats(type, []<typename T>(T a, T b, T c) { return std::fma(a, b, c); });
+  Handler fused = type == kF32 ? fusedMultiplyAdd<float>() : fusedMultiplyAdd<double>();
+  if (type.isHalf()) fused = lanewise([](double a, double b, double c) { return sumRoundedToOdd(a * b, c); });
   applyFloating(d, type, fused, 3);
 }
 

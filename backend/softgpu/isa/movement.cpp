@@ -19,10 +19,15 @@ void load(Warp& warp, const Instruction& instruction, LaneMask lanes) {
 
 template <typename T>
 void store(Warp& warp, const Instruction& instruction, LaneMask lanes) {
+  const auto write = [](T& place, U64 bits) {
+    std::atomic_ref(place).store(fromBits<T>(bits), std::memory_order_relaxed);
+  };
+  if (instruction.count == 1) {
+    const Warp::Lanes& input = warp.row(instruction.rows[1]);
+    return forEachAccess<T>(warp, instruction, lanes, 1, [&](unsigned lane, T* data) { write(*data, input[lane]); });
+  }
   forEachAccess<T>(warp, instruction, lanes, instruction.count, [&](unsigned lane, T* data) {
-    for (unsigned at = 0; at < instruction.count; ++at) {
-      std::atomic_ref(data[at]).store(fromBits<T>(warp.row(instruction.rows[at + 1])[lane]), std::memory_order_relaxed);
-    }
+    for (unsigned at = 0; at < instruction.count; ++at) write(data[at], warp.row(instruction.rows[at + 1])[lane]);
   });
 }
 

@@ -90,12 +90,12 @@ void parseInitializer(Lexer& lexer, Variable& variable, std::uint64_t offset, st
 
 Variable parseDeclarator(Lexer& lexer, Variable variable) {
   variable.name = lexer.name();
-  if (lexer.accept("<")) {
+  if (variable.space == Space::kRegister && lexer.accept("<")) {
     variable.nameCount = lexer.integer();
     lexer.expect(">");
   }
   std::vector<std::uint64_t> extents;
-  while (extents.size() < kMostDimensions && lexer.accept("[")) {
+  while (variable.space != Space::kRegister && extents.size() < kMostDimensions && lexer.accept("[")) {
     extents.push_back(lexer.atNumber() ? lexer.integer() : 0);
     lexer.expect("]");
   }

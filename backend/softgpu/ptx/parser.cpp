@@ -81,10 +81,11 @@ Statement parseLabelOrOperation(Lexer& lexer) {
   return operation;
 }
 
-std::vector<Variable> parseParameters(Lexer& lexer) {
+std::vector<Variable> parseParameters(Lexer& lexer, bool allowRegisters) {
   std::vector<Variable> parameters;
   if (!lexer.accept("(") || lexer.accept(")")) return parameters;
   do {
+    if (lexer.peek() != ".param" && !(allowRegisters && lexer.peek() == ".reg")) lexer.fail("a parameter");
     parameters.push_back(parseParameter(lexer));
   } while (lexer.accept(","));
   lexer.expect(")");
@@ -109,9 +110,9 @@ void parseTuning(Lexer& lexer, FunctionSource& function) {
 FunctionSource parseFunction(Lexer& lexer) {
   FunctionSource function;
   function.isKernel = lexer.next() == ".entry";
-  function.results = parseParameters(lexer);
+  function.results = parseParameters(lexer, !function.isKernel);
   function.name = lexer.name();
-  function.parameters = parseParameters(lexer);
+  function.parameters = parseParameters(lexer, !function.isKernel);
   parseTuning(lexer, function);
   if (!lexer.accept(";")) function.body = lexer.braces();
   return function;
