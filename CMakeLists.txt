@@ -8,6 +8,7 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 6)  # For targets whose files spend most of their time in shared headers.
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
 set(CMAKE_CXX_FLAGS_RELEASE -O2)
@@ -23,6 +24,11 @@ set(FARGPU_CUDA_HOME /usr/local/cuda CACHE PATH "A CUDA 13.0 toolkit: its includ
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(fmt REQUIRED)
+pkg_check_modules(capnp REQUIRED IMPORTED_TARGET GLOBAL capnp)
+find_package(OpenSSL 3 REQUIRED)
+
+set(FARGPU_GENERATED ${CMAKE_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${FARGPU_GENERATED})
 
 add_library(cuda_headers INTERFACE)
 target_include_directories(cuda_headers SYSTEM INTERFACE ${FARGPU_CUDA_HOME}/include)

@@ -1,0 +1,27 @@
+find_program(CAPNP capnp REQUIRED)
+pkg_check_modules(uring REQUIRED IMPORTED_TARGET liburing)
+
+# Compiles ROOT/SCHEMA into the target, whose users then include "SCHEMA.h".
+function(fargpu_add_schema target root schema)
+  set(made ${FARGPU_GENERATED}/${schema})
+  add_custom_command(
+    OUTPUT ${made}.h ${made}.c++
+    COMMAND ${CAPNP} compile -oc++:${FARGPU_GENERATED} --src-prefix=${root} ${root}/${schema}
+    DEPENDS ${root}/${schema})
+  target_sources(${target} PRIVATE ${made}.h ${made}.c++)
+endfunction()
+
+# What may run inside a user's process: no network, no TLS, no io_uring.
+add_library(transport_core STATIC
+  base/local_socket.cpp base/log.cpp base/text.cpp
+  ring/backoff.cpp ring/channel.cpp ring/port.cpp
+  wire/door.cpp wire/module_image.cpp)
+fargpu_add_schema(transport_core ${PROJECT_SOURCE_DIR} transport/wire/messages.capnp)
+target_include_directories(transport_core SYSTEM PUBLIC ${FARGPU_GENERATED})
+target_link_libraries(transport_core PUBLIC PkgConfig::capnp fmt::fmt Threads::Threads)
+
+add_library(transport STATIC
+  auth/admission.cpp auth/invite.cpp auth/tls.cpp
+  link/plain_carrier.cpp link/pump.cpp link/stream.cpp link/tcp.cpp link/uring_carrier.cpp)
+fargpu_add_schema(transport ${PROJECT_SOURCE_DIR} transport/wire/admission.capnp)
+target_link_libraries(transport PUBLIC transport_core OpenSSL::SSL PRIVATE PkgConfig::uring)

@@ -1,0 +1,132 @@
+#include "transport/auth/admission.h"
+
+#include <fmt/core.h>
+
+#include "transport/base/log.h"
+#include "transport/wire/admission.capnp.h"
+#include "transport/wire/codec.h"
+
+namespace fargpu {
+namespace {
+
+constexpr std::size_t kMaxMessageWords = 1024;
+
+template <typename Message, typename Fill>
+Status sendMessage(Stream& stream, Fill fill) {
+  std::vector<capnp::word> scratch(kMaxMessageWords);
+  wire::Encoder encoder(scratch);
+  fill(encoder.init<Message>());
+  const Bytes body = encoder.bytes();
+  const auto words = static_cast<std::uint32_t>(body.size() / sizeof(capnp::word));
+  FARGPU_TRY(stream.write(bytesOf(words)));
+  return stream.send(body, Clock::now() + kSetUpTime);
+}
+
+template <typename Message, typename Value, typename Convert>
+Result<Value> receiveMessage(Stream& stream, Clock::time_point deadline, Convert convert) {
+  std::uint32_t words = 0;
+  FARGPU_TRY(stream.receive(mutableBytesOf(words), deadline));
+  if (words > kMaxMessageWords) return Error{"malformed frame: a set-up message is too large"};
+  std::vector<capnp::word> body(words);
+  FARGPU_TRY(stream.receive(std::as_writable_bytes(std::span(body)), deadline));
+  try {
+    wire::Decoder decoder(std::as_bytes(std::span(body)));
+    return convert(decoder.root<Message>());
+  } catch (const std::exception& problem) {
+    return wire::malformed(problem);
+  }
+}
+
+Result<Admission> apply(Stream& stream, const Pairing& host, bool wantsSession, Clock::time_point deadline) {
+  FARGPU_TRY(stream.send(bytesOf(Preamble{}), deadline));
+  FARGPU_LET(session, unverifiedSession());
+  if (Status secured = stream.handshake(std::move(session), deadline); !secured) {
+    return Error{secured.error().message + "; check that this is the port of `fargpu serve`, of the same release"};
+  }
+  FARGPU_LET(fingerprint, peerFingerprint(stream.tls()));
+  if (fingerprint != host.invite.fingerprint) {
+    return Error{"its key is not the one in the invite; if the host was set up anew, pair with a new invite"};
+  }
+  FARGPU_TRY(sendMessage<wire::Application>(stream, [&](auto out) {
+    out.setName(host.invite.name);
+    out.setSecret(wire::toData(host.invite.secret));
+    out.setWantsSession(wantsSession);
+    out.setCleartext(host.cleartext);
+    out.setNode(host.node);
+    out.setNodeMemory(host.nodeMemory);
+  }));
+  return receiveMessage<wire::Admission, Admission>(stream, deadline, [](auto in) {
+    Admission admission{.refusal = printable(in.getRefusal().cStr()),
+                        .session = wire::fromData<SessionId>(in.getSession()),
+                        .sessionKey = wire::fromData<Secret>(in.getSessionKey()),
+                        .carrier = printable(in.getCarrier().cStr()),
+                        .memory = in.getMemory()};
+    for (auto gpu : in.getGpus()) admission.gpus.push_back(printable(gpu.cStr()));
+    return admission;
+  });
+}
+
+Status secureLane(Stream& stream, Role role, const Secret& key) {
+  FARGPU_LET(session, sharedKeySession(role, key));
+  return stream.handshake(std::move(session), Clock::now() + kSetUpTime);
+}
+
+}  // namespace
+
+Result<Admission> applyTo(const Pairing& host, bool wantsSession) {
+  const auto deadline = Clock::now() + kSetUpTime;
+  Result<Fd> socket = connectTcp(host.invite.address, deadline);
+  if (!socket) {
+    return Error{socket.error().message +
+                 "; check that `fargpu serve` runs there and that no firewall blocks the port"};
+  }
+  Stream stream(std::move(*socket));
+  Result<Admission> admission = apply(stream, host, wantsSession, deadline);
+  const std::string where = host.invite.address.text();
+  if (!admission) return Error{fmt::format("cannot use the host at {}: {}", where, admission.error().message)};
+  if (!admission->refusal.empty())
+    return Error{fmt::format("the host at {} refused us: {}", where, admission->refusal)};
+  return admission;
+}
+
+Result<std::unique_ptr<Stream>> openLane(const Pairing& host, const Admission& admission, LaneIndex lane) {
+  const auto deadline = Clock::now() + kSetUpTime;
+  FARGPU_LET(socket, connectTcp(host.invite.address, deadline));
+  auto stream = std::make_unique<Stream>(std::move(socket));
+  const Preamble preamble{.purpose = Preamble::Purpose::kLane, .lane = lane, .session = admission.session};
+  FARGPU_TRY(stream->send(bytesOf(preamble), deadline));
+  FARGPU_TRY(secureLane(*stream, Role::kClient, admission.sessionKey));
+  stream->startPumping(host.cleartext);
+  return stream;
+}
+
+Result<Application> receiveApplication(Stream& stream, const HostKey& key, Clock::time_point deadline) {
+  FARGPU_LET(session, key.acceptSession());
+  FARGPU_TRY(stream.handshake(std::move(session), deadline));
+  return receiveMessage<wire::Application, Application>(stream, deadline, [](auto in) {
+    return Application{in.getName().cStr(),  wire::fromData<Secret>(in.getSecret()),
+                       in.getWantsSession(), in.getCleartext(),
+                       in.getNode(),         in.getNodeMemory()};
+  });
+}
+
+Status sendAdmission(Stream& stream, const Admission& admission) {
+  return sendMessage<wire::Admission>(stream, [&](auto out) {
+    out.setRefusal(admission.refusal);
+    out.setSession(wire::toData(admission.session));
+    out.setSessionKey(wire::toData(admission.sessionKey));
+    out.setCarrier(admission.carrier);
+    out.setMemory(admission.memory);
+    auto gpus = out.initGpus(admission.gpus.size());
+    for (unsigned i = 0; i < gpus.size(); ++i) gpus.set(i, admission.gpus[i]);
+  });
+}
+
+Status acceptLane(Stream& stream, const Secret& sessionKey) { return secureLane(stream, Role::kServer, sessionKey); }
+
+Error refuse(Stream& stream, const Error& reason) {
+  std::ignore = sendAdmission(stream, {.refusal = reason.message});
+  return reason;
+}
+
+}  // namespace fargpu

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <vector>
+
+#include "transport/auth/invite.h"
+#include "transport/link/stream.h"
+#include "transport/ring/channel.h"
+
+// How a session starts. The relay applies to the listener over TLS and gets a session key. It then opens one more
+// connection for each lane, which the listener hands to the worker, and those two run TLS on the key.
+namespace fargpu {
+
+inline constexpr std::uint16_t kProtocolVersion = 1;
+inline constexpr std::chrono::seconds kSetUpTime{8};
+
+using SessionId = std::array<std::byte, 16>;
+
+// The first bytes on every connection, in the clear, so that the listener knows whose it is.
+struct Preamble {
+  static constexpr std::array<char, 6> kMagic = {'f', 'a', 'r', 'g', 'p', 'u'};
+  enum class Purpose : std::uint8_t { kApply, kLane };
+
+  std::array<char, 6> magic = kMagic;
+  std::uint16_t version = kProtocolVersion;
+  Purpose purpose = Purpose::kApply;
+  LaneIndex lane = kControlLane;
+  SessionId session{};
+};
+static_assert(sizeof(Preamble) == 26, "no padding may reach the wire");
+
+struct Application {
+  std::string name;
+  Secret secret{};
+  bool wantsSession = false;
+  bool cleartext = false;
+  std::uint64_t node = 0;
+  std::uint64_t nodeMemory = 0;
+};
+
+struct Admission {
+  std::string refusal;
+  SessionId session{};
+  Secret sessionKey{};
+  std::vector<std::string> gpus;
+  std::string carrier;
+  std::uint64_t memory = 0;
+};
+
+// A client's standing choice of host.
+struct Pairing {
+  Invite invite;
+  bool cleartext = false;
+  std::uint64_t node = 0;
+  std::uint64_t nodeMemory = 0;
+};
+
+// The relay's side. Errors name the host, the cause and the remedy.
+Result<Admission> applyTo(const Pairing& host, bool wantsSession);
+Result<std::unique_ptr<Stream>> openLane(const Pairing& host, const Admission& admission, LaneIndex lane);
+
+// The listener's and the worker's side, after the preamble.
+Result<Application> receiveApplication(Stream& stream, const HostKey& key, Clock::time_point deadline);
+Status sendAdmission(Stream& stream, const Admission& admission);
+Status acceptLane(Stream& stream, const Secret& sessionKey);
+
+// Tells the applicant why, and returns the same.
+Error refuse(Stream& stream, const Error& reason);
+
+}  // namespace fargpu

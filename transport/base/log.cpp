@@ -1,0 +1,26 @@
+#include "transport/base/log.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+
+namespace fargpu {
+namespace {
+constinit std::atomic<int> logFd = STDERR_FILENO;
+}
+
+void logTo(int fd) { logFd = fd; }
+
+void logLine(std::string_view text) {
+  const std::string line = "fargpu: " + printable(text) + "\n";
+  [[maybe_unused]] const ssize_t written = ::write(logFd, line.data(), line.size());
+}
+
+std::string printable(std::string_view text) {
+  std::string result(text);
+  std::replace_if(result.begin(), result.end(), [](unsigned char c) { return c < 0x20 || c == 0x7f; }, '?');
+  return result;
+}
+
+}  // namespace fargpu

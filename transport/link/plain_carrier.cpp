@@ -1,0 +1,52 @@
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <array>
+
+#include "transport/link/carrier.h"
+
+namespace fargpu {
+namespace {
+
+class PlainCarrier final : public Carrier {
+ public:
+  explicit PlainCarrier(int socket) : socket_(socket) {}
+
+  Result<bool> advance(Buffer& outgoing, Buffer& incoming) override {
+    bool moved = false;
+    if (const Bytes bytes = outgoing.contents(); !bytes.empty()) {
+      const ssize_t sent = ::send(socket_, bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+      if (sent < 0 && errno != EAGAIN) return connectionError(-errno);
+      if (sent > 0) outgoing.drained(sent);
+      moved = sent > 0;
+    }
+    sending_ = !outgoing.empty();
+    if (!incoming.empty()) return moved;
+    const ssize_t got = ::recv(socket_, incoming.space().data(), incoming.space().size(), MSG_DONTWAIT);
+    if (got == 0 || (got < 0 && errno != EAGAIN)) return connectionError(got == 0 ? 0 : -errno);
+    if (got > 0) incoming.filled(got);
+    return moved || got > 0;
+  }
+
+  bool sleep(int bell, std::optional<Clock::duration> timeout) override {
+    std::array<pollfd, 2> watched{
+        {{socket_, static_cast<short>(sending_ ? POLLIN | POLLOUT : POLLIN)}, {bell, POLLIN}}};
+    const timespec limit = toTimespec(timeout.value_or(Clock::duration{}));
+    ::ppoll(watched.data(), watched.size(), timeout ? &limit : nullptr, nullptr);
+    return watched[1].revents != 0;
+  }
+
+ private:
+  int socket_;
+  bool sending_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Carrier> plainCarrier(int socket) { return std::make_unique<PlainCarrier>(socket); }
+
+Error connectionError(long result) {
+  return {result == 0 ? "the connection was closed" : std::generic_category().message(static_cast<int>(-result))};
+}
+
+}  // namespace fargpu

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "transport/auth/tls.h"
+#include "transport/link/carrier.h"
+
+namespace fargpu {
+
+// A connection as a stream of bytes, encrypted once handshake() has succeeded.
+class Stream {
+ public:
+  explicit Stream(Fd socket) : socket_(std::move(socket)), carrier_(plainCarrier(socket_.get())) {}
+  Stream(const Stream&) = delete;
+
+  // These three block, and serve the set-up of a connection.
+  Status handshake(TlsSession session, Clock::time_point deadline);
+  Status send(Bytes bytes, Clock::time_point deadline);
+  Status receive(MutableBytes bytes, Clock::time_point deadline);
+
+  // Ends the set-up: moves to io_uring where there is one and, if both ends agreed, stops encrypting.
+  void startPumping(bool cleartext);
+
+  // write() takes all of up to `writable()` bytes, in at most two calls. read() returns what has arrived.
+  std::size_t writable();
+  Status write(Bytes bytes);
+  Result<std::size_t> read(MutableBytes bytes);
+
+  Result<bool> advance() { return carrier_->advance(outgoing_, incoming_); }
+  bool sleep(int bell, std::optional<Clock::duration> timeout) { return carrier_->sleep(bell, timeout); }
+
+  const TlsSession& tls() const { return tls_; }
+
+ private:
+  Status awaitProgress(Clock::time_point deadline);
+  Status flush(Clock::time_point deadline);
+  std::size_t putRaw(Bytes bytes);
+  std::size_t takeRaw(MutableBytes bytes);
+  BIO* newBio();
+
+  Fd socket_;
+  Buffer outgoing_, incoming_;
+  std::unique_ptr<Carrier> carrier_;  // Declared after the buffers, which it may use until it is destroyed.
+  TlsSession tls_;
+};
+
+}  // namespace fargpu

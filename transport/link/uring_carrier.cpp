@@ -1,0 +1,110 @@
+#include <liburing.h>
+#include <poll.h>
+
+#include <array>
+
+#include "transport/link/carrier.h"
+
+namespace fargpu {
+namespace {
+
+// Keeps one receive posted, so that polling for input reads the completion queue and makes no system call.
+class UringCarrier final : public Carrier {
+ public:
+  // A worker's threads take turns at one ring, which rules out the single-issuer and cooperative modes.
+  explicit UringCarrier(int socket) : socket_(socket), problem_(-::io_uring_queue_init(8, &ring_, 0)) {
+    if (problem_ == 0 && (ring_.features & IORING_FEAT_EXT_ARG) == 0) {  // Before Linux 5.11.
+      ::io_uring_queue_exit(&ring_);
+      problem_ = ENOSYS;
+    }
+  }
+  UringCarrier(const UringCarrier&) = delete;
+
+  ~UringCarrier() override {
+    if (problem_ != 0) return;
+    // The kernel must be done with the buffers before their owner frees them.
+    ::shutdown(socket_, SHUT_RDWR);
+    while (posted_[kSend] || posted_[kReceive]) {
+      io_uring_cqe* done = nullptr;
+      ::io_uring_submit(&ring_);
+      if (::io_uring_wait_cqe(&ring_, &done) != 0) continue;
+      posted_[done->user_data] = false;
+      ::io_uring_cqe_seen(&ring_, done);
+    }
+    ::io_uring_queue_exit(&ring_);
+  }
+
+  int problem() const { return problem_; }
+
+  Result<bool> advance(Buffer& outgoing, Buffer& incoming) override {
+    if (const Bytes bytes = outgoing.contents(); !posted_[kSend] && !bytes.empty()) {
+      post(kSend, ::io_uring_prep_send, socket_, bytes.data(), bytes.size(), MSG_NOSIGNAL);
+    }
+    if (!posted_[kReceive] && incoming.empty()) {
+      post(kReceive, ::io_uring_prep_recv, socket_, incoming.space().data(), incoming.space().size(), 0);
+    }
+    if (::io_uring_sq_ready(&ring_) > 0) {
+      const int submitted = ::io_uring_submit(&ring_);
+      if (submitted < 0 && submitted != -EINTR && submitted != -EAGAIN) return connectionError(submitted);
+    }
+
+    bool moved = false;
+    for (io_uring_cqe* done = nullptr; ::io_uring_peek_cqe(&ring_, &done) == 0;) {
+      const auto operation = static_cast<Operation>(done->user_data);
+      const int result = done->res;
+      ::io_uring_cqe_seen(&ring_, done);
+      posted_[operation] = false;
+      if (operation == kBell) continue;
+      if (result <= 0 && result != -EINTR && result != -EAGAIN) return connectionError(result);
+      if (result > 0) operation == kSend ? outgoing.drained(result) : incoming.filled(result);
+      moved = true;
+    }
+    return moved;
+  }
+
+  bool sleep(int bell, std::optional<Clock::duration> timeout) override {
+    if (!posted_[kBell] && bell >= 0) post(kBell, ::io_uring_prep_poll_add, bell, POLLIN);
+    const timespec wanted = toTimespec(timeout.value_or(Clock::duration{}));
+    __kernel_timespec limit{wanted.tv_sec, wanted.tv_nsec};
+    io_uring_cqe* done = nullptr;
+    ::io_uring_submit_and_wait_timeout(&ring_, &done, 1, timeout ? &limit : nullptr, nullptr);
+
+    unsigned head = 0;
+    io_uring_for_each_cqe(&ring_, head, done) {
+      if (done->user_data == kBell) return true;
+    }
+    return false;
+  }
+
+ private:
+  enum Operation : std::uint8_t { kSend, kReceive, kBell };
+
+  // At most one of each operation is posted, so the queue always has room.
+  template <typename Prepare, typename... Args>
+  void post(Operation operation, Prepare prepare, Args... args) {
+    io_uring_sqe* entry = ::io_uring_get_sqe(&ring_);
+    prepare(entry, args...);
+    entry->user_data = operation;
+    posted_[operation] = true;
+  }
+
+  int socket_;
+  io_uring ring_{};
+  int problem_;
+  std::array<bool, 3> posted_{};
+};
+
+}  // namespace
+
+std::unique_ptr<Carrier> uringCarrier(int socket) {
+  auto carrier = std::make_unique<UringCarrier>(socket);
+  return carrier->problem() == 0 ? std::move(carrier) : nullptr;
+}
+
+std::string describeCarrier() {
+  const int problem = UringCarrier(-1).problem();
+  if (problem == 0) return "io_uring";
+  return "plain sockets (io_uring is unavailable: " + std::generic_category().message(problem) + ")";
+}
+
+}  // namespace fargpu

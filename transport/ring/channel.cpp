@@ -1,0 +1,85 @@
+#include "transport/ring/channel.h"
+
+#include <fcntl.h>
+#include <linux/futex.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include <climits>
+
+namespace fargpu {
+namespace {
+
+constexpr std::size_t kHeaderBytes = 64 * kKiB;  // The largest page size.
+constexpr std::size_t kRingCount = 2 * kLaneCount;
+
+constexpr std::size_t bytesBefore(std::size_t ring) {
+  std::size_t bytes = 0;
+  for (std::size_t i = 0; i < ring; ++i) bytes += kRingBytes[i / 2];
+  return bytes;
+}
+constexpr std::size_t kFileBytes = kHeaderBytes + bytesBefore(kRingCount);
+constexpr std::size_t kMappedBytes = kHeaderBytes + 2 * bytesBefore(kRingCount);
+
+bool mapAt(std::byte* address, std::size_t size, int memory, std::size_t offset) {
+  return ::mmap(address, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, memory, static_cast<off_t>(offset)) !=
+         MAP_FAILED;
+}
+
+}  // namespace
+
+Result<Fd> Channel::createMemory() {
+  Fd memory(::memfd_create("fargpu-rings", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  if (!memory || ::ftruncate(memory.get(), kFileBytes) != 0 ||
+      ::fcntl(memory.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
+    return Error::fromErrno("make the rings");
+  }
+  return memory;
+}
+
+Result<Channel> Channel::map(int memory) {
+  static_assert(sizeof(Shared) <= kHeaderBytes);
+  struct stat file{};
+  if (::fstat(memory, &file) != 0 || file.st_size != kFileBytes) return Error{"the rings have the wrong size"};
+
+  FARGPU_LET(mapping, Mapping::anonymous(kMappedBytes, PROT_NONE));
+  bool mapped = mapAt(mapping.data(), kHeaderBytes, memory, 0);
+  for (std::size_t ring = 0; ring < kRingCount; ++ring) {
+    const std::size_t size = kRingBytes[ring / 2], offset = kHeaderBytes + bytesBefore(ring);
+    std::byte* first = mapping.data() + offset + bytesBefore(ring);
+    mapped = mapped && mapAt(first, size, memory, offset) && mapAt(first + size, size, memory, offset);
+  }
+  if (!mapped) return Error::fromErrno("map the rings");
+  ::madvise(mapping.data(), kMappedBytes, MADV_DONTFORK);  // A forked child must not write into its parent's session.
+  return Channel(std::move(mapping));
+}
+
+Ring Channel::ring(std::size_t index) const {
+  return {shared().rings[index], mapping_.data() + kHeaderBytes + 2 * bytesBefore(index), kRingBytes[index / 2]};
+}
+
+bool Channel::Sleeper::sleep(Clock::duration timeout) const {
+  const timespec limit = toTimespec(timeout);
+  return ::syscall(SYS_futex, &shared_.wakeups.value, FUTEX_WAIT, seen_, &limit) == 0 || errno == EAGAIN;
+}
+
+void Channel::wakeEndpoint() const {
+  if (shared().sleepers.value == 0) return;
+  ++shared().wakeups.value;
+  ::syscall(SYS_futex, &shared().wakeups.value, FUTEX_WAKE, INT_MAX);
+}
+
+void Channel::fail(std::string_view reason) const {
+  State expected = kOpen;
+  if (!shared().state.compare_exchange_strong(expected, kFailing)) return;
+  reason.copy(shared().reason.data(), shared().reason.size() - 1);
+  shared().state = kFailed;
+  wakeEndpoint();
+}
+
+std::string Channel::failure() const {
+  const auto& reason = shared().reason;
+  return {reason.data(), ::strnlen(reason.data(), reason.size())};
+}
+
+}  // namespace fargpu

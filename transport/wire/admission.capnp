@@ -1,0 +1,23 @@
+@0xc3a1f07e5b2d9a41;
+# What a relay and a listener say to each other, inside TLS, before there is a session.
+
+using Cxx = import "/capnp/c++.capnp";
+$Cxx.namespace("fargpu::wire");
+
+struct Application {
+  name @0 :Text;
+  secret @1 :Data;
+  wantsSession @2 :Bool;   # Otherwise the client only asks about the host.
+  cleartext @3 :Bool;
+  node @4 :UInt64;         # Sessions with the same name and node share nodeMemory.
+  nodeMemory @5 :UInt64;   # Bytes; 0 is no limit.
+}
+
+struct Admission {
+  refusal @0 :Text;        # Empty when admitted.
+  session @1 :Data;
+  sessionKey @2 :Data;
+  gpus @3 :List(Text);     # The names of those granted.
+  carrier @4 :Text;
+  memory @5 :UInt64;       # The invite's limit in bytes; 0 is none.
+}

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstdint>
+
+#include "transport/base/bytes.h"
+#include "transport/ring/channel.h"
+
+// What a program and its worker write into the lanes. Every part of a frame is padded to 8 bytes.
+namespace fargpu::wire {
+
+// Names a context, stream, event or any other object. The client chooses it; 0 is none.
+using Id = std::uint32_t;
+
+// A payload up to this size follows its request. A larger one goes by the bulk lane.
+inline constexpr std::size_t kMaxInlinePayload = 64 * kKiB;
+inline constexpr std::size_t kMaxPayload = kGiB;
+inline constexpr std::size_t kMaxBody = 192 * kKiB;
+inline constexpr std::size_t kChunkBytes = 256 * kKiB;  // Bulk bytes are handed on in pieces of this size.
+
+constexpr LaneIndex laneFor(std::size_t payloadBytes) {
+  return payloadBytes > kMaxInlinePayload ? kBulkLane : kControlLane;
+}
+constexpr std::size_t padded(std::size_t size) { return roundUp(size, 8); }
+
+// Requests run in the order sent. While one is stalled in the driver, a later one may pass it if they share no bit of
+// their order masks. Objects share the bits in turn, which can only make a request wait that need not have.
+using Order = std::uint64_t;
+namespace order {
+inline constexpr Order kBulkLane = 1;
+inline constexpr Order kBarrier = ~Order{0};  // Passes nothing, and nothing passes it.
+constexpr Order ofEvent(unsigned serial) { return Order{1} << (1 + serial % 15); }
+constexpr Order ofStream(unsigned serial, bool blocking) { return Order{1} << ((blocking ? 16 : 40) + serial % 24); }
+inline constexpr Order kLegacyStream = Order{0xffffff} << 16;  // Every blocking stream.
+}  // namespace order
+
+// Program to worker, on the control lane: this, a Cap'n Proto body, then any inline payload.
+struct RequestHeader {
+  enum Flags : std::uint16_t {
+    kWaited = 1,      // Its thread waits for a reply, so whatever is sent later is concurrent with it and may pass...
+    kKeepsOrder = 2,  // ...unless this is set.
+    kObserves = 4,    // The reply shows that work is done, so that work's downloads and output go first.
+    kShared = 8,      // Other threads of the program are making calls.
+  };
+
+  std::uint16_t call = 0;  // An id of the API table, or a Message.
+  std::uint16_t flags = 0;
+  std::uint32_t ticket = 0;
+  Id context = 0;
+  Id stream = 0;
+  std::uint32_t bodyBytes = 0;
+  std::uint32_t payloadBytes = 0;
+  Order order = 0;
+
+  std::size_t inlineBytes() const { return laneFor(payloadBytes) == kControlLane ? payloadBytes : 0; }
+  std::size_t frameBytes() const { return sizeof *this + bodyBytes + padded(inlineBytes()); }
+};
+inline constexpr std::size_t kMaxRequestBytes = sizeof(RequestHeader) + kMaxBody + kMaxInlinePayload;
+
+// Worker to program: this, then a body.
+struct NoticeHeader {
+  enum class Kind : std::uint16_t {
+    kReply,      // To `ticket`, with a Cap'n Proto body.
+    kFailure,    // Of a queued request.
+    kData,       // The next bytes of the download `ticket`. The one kind that the bulk lane carries too.
+    kOutput,     // What device code printed, for the descriptor `result`.
+    kCompleted,  // An array of Completion.
+    kFarewell,   // Why the worker is ending the session.
+  };
+
+  Kind kind = Kind::kReply;
+  std::uint16_t call = 0;
+  std::int32_t result = 0;
+  std::uint32_t ticket = 0;
+  Id context = 0;
+  Id stream = 0;
+  std::uint32_t bodyBytes = 0;
+  std::uint64_t bulkPosition = 0;  // Not to be acted on until the bulk lane has been read this far.
+
+  std::size_t frameBytes() const { return sizeof *this + padded(bodyBytes); }
+};
+inline constexpr std::size_t kMaxNoticeBody = kChunkBytes;
+
+struct Completion {
+  Id event = 0;
+  std::uint32_t ticket = 0;  // Of the request that recorded it.
+};
+
+static_assert(sizeof(RequestHeader) == 32 && sizeof(NoticeHeader) == 32);
+
+}  // namespace fargpu::wire
