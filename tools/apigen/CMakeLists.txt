@@ -1,0 +1,20 @@
+find_package(Python3 3.11 REQUIRED)
+
+set(api ${FARGPU_GENERATED}/api)
+file(GLOB generator CONFIGURE_DEPENDS *.py *.table)
+add_custom_command(
+  OUTPUT ${api}/calls.capnp ${api}/stubs.cpp ${api}/dispatch.cpp ${api}/entries.h ${api}/exports.cpp
+         ${api}/catalog.cpp ${api}/driver_functions.inc ${api}/coverage.md
+  COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/generate.py --compiler ${CMAKE_CXX_COMPILER}
+          --include ${FARGPU_CUDA_HOME}/include --out ${api}
+  DEPENDS ${generator})
+
+add_library(api STATIC ${api}/catalog.cpp)
+fargpu_add_schema(api ${FARGPU_GENERATED} api/calls.capnp)
+target_link_libraries(api PUBLIC transport_core cuda_headers)
+
+add_library(api_client OBJECT ${api}/stubs.cpp ${api}/exports.cpp)
+add_library(api_worker OBJECT ${api}/dispatch.cpp)
+target_link_libraries(api_client PUBLIC api)
+target_link_libraries(api_worker PUBLIC api)
+target_compile_options(api PUBLIC -Wno-deprecated-declarations)
