@@ -1,0 +1,92 @@
+#pragma once
+
+#include "driver-shim/core/process.h"
+
+namespace fargpu::shim {
+
+struct Entry {
+  std::uint16_t function = 0;  // Its id in the API table.
+  bool perThread = false;      // Whether the null stream means the thread's own.
+  bool beforeInit = false;     // Whether it works before cuInit.
+};
+
+// One call from the program. Holds the process's lock.
+class Call {
+ public:
+  explicit Call(Entry entry) : entry_(entry), process_(Process::get()), lock_(process_.mutex) {}
+
+  CUresult admit() const;
+
+  std::uint16_t function() const { return entry_.function; }
+  Process& process() const { return process_; }
+  Client& client() const { return *process_.client; }
+  Session& session() const { return client().session; }
+  Thread& thread() const { return thread_; }
+  Lock& lock() { return lock_; }
+
+  // The thread's context, whatever its state. Null if it has none.
+  Ref<Context> currentContext() const;
+
+  // The context `handle`, or the thread's if that is null. It is open, but may have failed.
+  CuResult<Ref<Context>> openContext(CUcontext handle = nullptr) const;
+
+  // The same, and fit for work.
+  CuResult<Ref<Context>> context(CUcontext handle = nullptr) const;
+
+  template <typename Handle>
+  CuResult<RefTo<Handle>> find(Handle handle) const {
+    RefTo<Handle> object = client().find<Handle>(idOf(handle));
+    if (!object) return wire::kBadHandle<Handle>;
+    return object;
+  }
+
+  // Also resolves the default streams. Its context is fit for work.
+  CuResult<Ref<Stream>> stream(CUstream handle);
+
+  // Waits on something other than a reply, and counts that as a round trip if it does wait.
+  template <typename Ready>
+  CUresult await(Ready&& ready) {
+    if (ready()) return CUDA_SUCCESS;
+    ++roundTrips;
+    return session().await(lock_, ready);
+  }
+
+  // Runs the program's own code, which may call us.
+  template <typename Body>
+  auto unlocked(Body&& body) {
+    lock_.unlock();
+    const auto relock = kj::defer([&] { lock_.lock(); });
+    return body();
+  }
+
+  unsigned roundTrips = 0;
+
+ private:
+  Entry entry_;
+  Process& process_;
+  Thread& thread_ = Thread::get();
+  Lock lock_;
+};
+
+// Writes a result through a pointer that must not be null.
+template <typename T>
+CUresult store(T* place, std::type_identity_t<T> value) {
+  if (place == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  *place = value;
+  return CUDA_SUCCESS;
+}
+
+template <typename T>
+void storeIfWanted(T* place, std::type_identity_t<T> value) {
+  if (place != nullptr) *place = value;
+}
+
+// Truncates to `room`, which counts the terminator and is positive.
+void copyText(char* place, int room, std::string_view text);
+
+CUresult checkName(const char* name);
+
+// Logs once that `what` cannot be done, and why.
+CUresult unsupported(std::string_view what, std::string_view why);
+
+}  // namespace fargpu::shim

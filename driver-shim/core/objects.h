@@ -1,0 +1,165 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "transport/wire/cuda_api.h"
+#include "transport/wire/frame.h"
+
+// The program's view of its CUDA objects. Handles are made here, from ids, so creating one need not wait.
+namespace fargpu::shim {
+
+using wire::Id;
+using wire::ObjectKind;
+
+// A call keeps what it looked up, since another thread may destroy it while this one waits.
+template <typename T>
+using Ref = std::shared_ptr<T>;
+
+// Handles look like aligned user-space pointers, as some programs assume, but lie where nothing is mapped.
+inline constexpr std::uintptr_t kHandleBase = 0xfa00'0000'0000;
+
+template <typename Handle>
+Handle handleOf(Id id) {
+  return id == 0 ? nullptr : reinterpret_cast<Handle>(kHandleBase + 16 * std::uintptr_t{id});
+}
+
+inline Id idOf(const void* handle) {
+  const std::uintptr_t offset = reinterpret_cast<std::uintptr_t>(handle) - kHandleBase;
+  return offset % 16 == 0 && offset / 16 <= UINT32_MAX ? static_cast<Id>(offset / 16) : 0;
+}
+
+struct Context;
+
+struct Object {
+  Id id = 0;
+  ObjectKind kind{};
+  wire::Order order = 0;
+  Ref<Context> context;  // Null for contexts, libraries and kernels.
+};
+
+struct Stream : Object {
+  unsigned flags = 0;
+  int priority = 0;
+  std::uint64_t lastTicket = 0;  // Of the last request queued on it.
+  bool busy = false;             // Whether it may have work that we have not seen finish.
+};
+
+struct Event : Object {
+  bool recorded = false;
+  bool completed = false;
+  std::uint32_t ticket = 0;  // Of the last record.
+  Id stream = 0;
+  std::uint64_t bulkPosition = 0;  // Where the downloads that it follows end.
+};
+
+struct StoredValue {
+  using Destructor = void (*)(CUcontext, void* key, void* value);
+  void* value = nullptr;
+  Destructor destructor = nullptr;
+};
+
+struct Context : Object {
+  struct Failure {
+    Id stream;
+    CUresult result;
+  };
+
+  CUdevice device = 0;
+  unsigned flags = 0;
+  bool primary = false;
+  int retains = 0;
+  bool changing = false;  // A thread is opening or closing it.
+  unsigned long long serial = 0;
+  unsigned revision = 0;     // Counts the changes that outdate cached answers.
+  Ref<Stream> legacyStream;  // Null unless it is open on the worker.
+  std::map<void*, StoredValue> storage;
+
+  CUresult sticky = CUDA_SUCCESS;
+  std::vector<Failure> failures;  // Of queued calls, not yet reported.
+
+  std::vector<Ref<Stream>> busyStreams;
+  std::uint64_t lastTicket = 0;     // Of the last request queued in it.
+  std::uint64_t settledTicket = 0;  // Every request before this has been run.
+  std::uint64_t orphanTicket = 0;   // Of the last work on a stream since destroyed; 0 once that has finished.
+
+  bool open() const { return legacyStream != nullptr; }
+  bool idle() const { return busyStreams.empty() && orphanTicket == 0; }
+
+  // Whether a synchronisation would find nothing to wait for or to learn.
+  bool quiet() const { return idle() && lastTicket <= settledTicket; }
+
+  // The request `ticket` waited for `stream`, or for all streams if that is null.
+  void settle(const Stream* stream, std::uint64_t ticket);
+
+  // The sticky error, or else the oldest failure that `stream` would show (null: any), which is then forgotten.
+  CUresult takeFailure(const Stream* stream);
+  CUresult takeFailureOf(Id stream);
+};
+
+struct StringHash : std::hash<std::string_view> {
+  using is_transparent = void;
+};
+template <typename Value>
+using StringMap = std::unordered_map<std::string, Value, StringHash, std::equal_to<>>;
+
+// What we know of one piece of device code. A CUkernel and its CUfunctions share this, as they share settings.
+struct Code {
+  struct Parameter {
+    std::uint32_t offset, size;
+  };
+  struct Setting {
+    Id target;
+    CUdevice device;
+    unsigned contextRevision;
+    int value;
+    bool operator==(const Setting&) const = default;
+  };
+
+  std::string name;
+  std::vector<Parameter> parameters;
+  std::size_t argumentBytes = 0;
+
+  std::map<int, Setting> settings;  // The last of each kind.
+  std::uint64_t revision = 0;       // Counts changes of settings, each of which empties the next two.
+  StringMap<std::string> answers;
+  std::unordered_set<std::string, StringHash, std::equal_to<>> provenLaunches;
+};
+
+// A module or a library.
+struct Module : Object {
+  Ref<StringMap<Ref<Code>>> code = std::make_shared<StringMap<Ref<Code>>>();  // A library's modules share its map.
+  StringMap<Id> functions;
+  std::map<Id, Id> modules;  // Of a library, by context.
+  Id library = 0;            // Of a module that came from one.
+};
+
+// A function or a kernel.
+struct Function : Object {
+  Ref<Code> code;
+  Id parent = 0;
+  std::map<Id, Id> functions;  // Of a kernel, by context.
+};
+
+template <typename Handle>
+struct ObjectOf;
+#define FARGPU_OBJECT(Handle, Type) \
+  template <>                       \
+  struct ObjectOf<Handle> : std::type_identity<Type> {}
+FARGPU_OBJECT(CUcontext, Context);
+FARGPU_OBJECT(CUstream, Stream);
+FARGPU_OBJECT(CUevent, Event);
+FARGPU_OBJECT(CUmodule, Module);
+FARGPU_OBJECT(CUlibrary, Module);
+FARGPU_OBJECT(CUfunction, Function);
+FARGPU_OBJECT(CUkernel, Function);
+#undef FARGPU_OBJECT
+
+template <typename Handle>
+using RefTo = Ref<typename ObjectOf<Handle>::type>;
+
+}  // namespace fargpu::shim

@@ -1,0 +1,142 @@
+#include "driver-shim/core/request.h"
+
+#include "transport/wire/catalog.h"
+
+namespace fargpu::shim {
+namespace {
+
+using Header = wire::RequestHeader;
+
+constexpr std::size_t kMaxAnswers = 4096;  // For each kernel.
+constexpr unsigned kSharedRequests = 64;   // How long after a change of thread the session counts as shared.
+
+}  // namespace
+
+Request::Request(Call& call, std::uint16_t id, Bytes payload)
+    : call_(call),
+      session_(call.session()),
+      payload_(payload),
+      status_(session_.awaitRoom(call.lock(), payload.size())),
+      ticket_(session_.nextTicket()),
+      header_{.call = id, .ticket = ticket(), .payloadBytes = static_cast<std::uint32_t>(payload.size())} {
+  const std::vector<bool>& known = call.client().hostCalls;
+  if (id < wire::kFirstMessage && (id >= known.size() || !known[id])) {
+    status_ = unsupported(wire::catalog()[id].name, "the GPU host's driver or fargpu lacks it; upgrade them");
+  }
+}
+
+Id Request::usesObject(const Object& object) {
+  header_.order |= object.order;
+  if (!context_) context_ = object.context;
+  return object.id;
+}
+
+Id Request::uses(const Ref<Stream>& stream) {
+  stream_ = stream;
+  context_ = stream->context;
+  return header_.stream = usesObject(*stream);
+}
+
+Id Request::uses(const Ref<Function>& function) {
+  code_ = function->code;
+  return usesObject(*function);
+}
+
+Id Request::uses(const Ref<Context>& context) {
+  context_ = context;
+  return context->id;
+}
+
+void Request::downloadsTo(MutableBytes destination) {
+  download_ = destination;
+  header_.flags |= Header::kKeepsOrder;  // It is copied in chunks, and nothing may come between them.
+}
+
+CUresult Request::send() {
+  FARGPU_CHECK(status_);
+  Client& client = call_.client();
+  if (!context_) context_ = call_.currentContext();
+  if (context_ && context_->open()) header_.context = context_->id;
+
+  const void* previous = std::exchange(client.lastCaller, &call_.thread());
+  if (previous != nullptr && previous != client.lastCaller) client.sharedFor = kSharedRequests;
+  if (client.sharedFor > 0) {
+    --client.sharedFor;
+    header_.flags |= Header::kShared;
+  }
+
+  const bool bulk = wire::laneFor(payload_.size()) == kBulkLane;
+  if (bulk) header_.order |= wire::order::kBulkLane;
+  const Bytes body = encoded();
+  header_.bodyBytes = static_cast<std::uint32_t>(body.size());
+  if (!download_.empty()) session_.downloads().expect(ticket(), download_);
+  noteQueued();
+  session_.send(header_, body, payload_);
+  encoder_.reset();
+  return bulk ? session_.sendBulk(call_.lock(), payload_) : CUDA_SUCCESS;
+}
+
+// An observing request adds nothing that a later synchronisation would have to wait for.
+void Request::noteQueued() {
+  if (!context_ || (header_.flags & Header::kObserves) != 0) return;
+  if ((header_.flags & Header::kWaited) == 0) context_->lastTicket = ticket_;
+  if (!stream_ || !addsWork_) return;
+  stream_->lastTicket = ticket_;
+  if (!std::exchange(stream_->busy, true)) context_->busyStreams.push_back(stream_);
+}
+
+CUresult Request::queue() { return call_.client().launchBlocking ? ask() : send(); }
+
+CUresult Request::awaitReply() {
+  const Observer& observer = call_.process().observer;
+  auto complaint = observer.active() ? Clock::now() + std::chrono::seconds(2) : Clock::time_point::max();
+  return session_.await(call_.lock(), [&] {
+    if (observer.active() && Clock::now() > complaint) {
+      observer.stillWaiting(call_.function());
+      complaint = Clock::time_point::max();
+    }
+    return reply_.arrived && session_.delivered(reply_.header.bulkPosition);
+  });
+}
+
+CUresult Request::ask() {
+  header_.flags |= Header::kWaited;
+  session_.expect(ticket(), reply_);
+  const auto forget = kj::defer([&] { session_.forget(ticket()); });
+  FARGPU_CHECK(send());
+  ++call_.roundTrips;
+  FARGPU_CHECK(awaitReply());
+
+  const auto result = static_cast<CUresult>(reply_.header.result);
+  if (result == CUDA_SUCCESS && session_.downloads().pending(ticket())) throw wire::Malformed("a download is short");
+  if (!context_) return result;
+  if (isSticky(result) && context_->sticky == CUDA_SUCCESS) context_->sticky = result;
+  if (result != CUDA_SUCCESS || (header_.flags & Header::kObserves) == 0) return result;
+
+  if (!stream_ && header_.order != wire::order::kBarrier) return result;  // It waited for an event.
+  context_->settle(stream_.get(), ticket_);
+  return context_->takeFailure(stream_.get());
+}
+
+CUresult Request::askOnce() {
+  const Ref<Context> context = call_.currentContext();
+  const std::array<Id, 3> scope = {header_.call, context ? context->id : 0, context ? context->revision : 0};
+  const Bytes body = encoded();
+  std::string question(reinterpret_cast<const char*>(&scope), sizeof scope);
+  question.append(reinterpret_cast<const char*>(body.data()), body.size());
+
+  StringMap<std::string>& answers = code_ ? code_->answers : call_.client().answers;
+  if (auto known = answers.find(question); known != answers.end()) {
+    reply_.body.resize(known->second.size() / sizeof(capnp::word));
+    copyBytes(reply_.body.data(), std::as_bytes(std::span(known->second)));
+    return CUDA_SUCCESS;
+  }
+  const std::uint64_t revision = code_ ? code_->revision : 0;
+  FARGPU_CHECK(ask());
+  if (code_ && code_->revision != revision) return CUDA_SUCCESS;  // Another thread changed a setting meanwhile.
+  if (answers.size() >= kMaxAnswers) answers.clear();
+  answers[question].assign(reinterpret_cast<const char*>(reply_.body.data()), reply_.body.size() * sizeof(capnp::word));
+  return CUDA_SUCCESS;
+}
+
+}  // namespace fargpu::shim

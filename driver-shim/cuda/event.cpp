@@ -1,0 +1,63 @@
+#include "api/entries.h"
+#include "driver-shim/core/request.h"
+
+namespace fargpu::shim {
+namespace {
+
+bool happened(Call& call, const Event& event) {
+  return !event.recorded || (event.completed && call.session().delivered(event.bulkPosition));
+}
+
+}  // namespace
+
+CUresult front::cuEventCreate(Call& call, CUevent* phEvent, unsigned Flags) {
+  FARGPU_LET(context, call.context());
+  const bool timedAcrossProcesses = (Flags & CU_EVENT_INTERPROCESS) != 0 && (Flags & CU_EVENT_DISABLE_TIMING) == 0;
+  if (phEvent == nullptr || Flags >= 2 * CU_EVENT_INTERPROCESS || timedAcrossProcesses) return CUDA_ERROR_INVALID_VALUE;
+  Client& client = call.client();
+  const Ref<Event> event = client.make<CUevent>(context);
+  event->order = wire::order::ofEvent(client.eventsMade++);
+  FARGPU_CHECK(remote::cuEventCreate(call, *event, Flags));
+  FARGPU_CHECK(client.add(event));
+  return store(phEvent, handleOf<CUevent>(event->id));
+}
+
+CUresult front::cuEventRecord(Call& call, CUevent hEvent, CUstream hStream) {
+  return cuEventRecordWithFlags(call, hEvent, hStream, CU_EVENT_RECORD_DEFAULT);
+}
+
+CUresult front::cuEventRecordWithFlags(Call& call, CUevent hEvent, CUstream hStream, unsigned flags) {
+  FARGPU_LET(stream, call.stream(hStream));
+  FARGPU_LET(event, call.find(hEvent));
+  if (event->context != stream->context) return CUDA_ERROR_INVALID_HANDLE;
+  if (flags > CU_EVENT_RECORD_EXTERNAL) return CUDA_ERROR_INVALID_VALUE;
+
+  Request request(call, wire::Message::RECORD);
+  auto body = request.body<wire::Record>();
+  body.setEvent(request.uses(event));
+  body.setFlags(flags);
+  event->stream = request.uses(stream);
+  event->ticket = request.ticket();
+  event->recorded = true;
+  event->completed = false;
+  return request.queue();
+}
+
+// The worker reports each completion unasked, and before any reply that implies it.
+CUresult front::cuEventQuery(Call& call, CUevent hEvent) {
+  FARGPU_LET(event, call.find(hEvent));
+  if (!happened(call, *event)) call.session().readNotices();
+  if (!happened(call, *event)) call.session().poll(call.lock());
+  if (call.session().lost()) return kSessionLost;
+  FARGPU_CHECK(event->context->takeFailureOf(event->stream));
+  return happened(call, *event) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+}
+
+CUresult front::cuEventSynchronize(Call& call, CUevent hEvent) {
+  FARGPU_LET(event, call.find(hEvent));
+  call.session().readNotices();
+  if (!happened(call, *event) || call.session().lost()) FARGPU_CHECK(remote::cuEventSynchronize(call, hEvent));
+  return event->context->takeFailureOf(event->stream);
+}
+
+}  // namespace fargpu::shim
