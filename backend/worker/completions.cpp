@@ -1,0 +1,179 @@
+#include "backend/worker/completions.h"
+
+#include "backend/worker/job.h"
+
+namespace fargpu::worker {
+namespace {
+
+constexpr std::size_t kStagingBytes = 32 * kMiB;  // For each context that needs any.
+constexpr std::size_t kStagingAlignment = 256;
+
+}  // namespace
+
+void Completions::watch(Watch watch) {
+  const std::lock_guard lock(mutex_);
+  watch.serial = ++serial_;
+  if (watch.eventId != 0) lastRecords_[watch.eventId] = watch.request.ticket;
+  byStream_[{watch.request.context, watch.request.stream}].push_back(watch);
+  ++watching_;
+}
+
+CUresult Completions::record(const wire::RequestHeader& request, wire::Id id, CUevent event, CUstream stream,
+                             unsigned flags) {
+  const CUresult result =
+      flags == 0 ? driver_.cuEventRecord(event, stream) : driver_.cuEventRecordWithFlags(event, stream, flags);
+  watch({.request = request, .event = event, .eventId = id});  // Even on failure, or the program would poll for ever.
+  return result;
+}
+
+void Completions::forgetEvent(wire::Id id) {
+  const std::lock_guard lock(mutex_);
+  lastRecords_.erase(id);
+}
+
+CuResult<Completions::Watch> Completions::reserve(const wire::RequestHeader& request, std::size_t size) {
+  const std::lock_guard lock(mutex_);
+  Staging& staging = staging_[request.context];
+  if (staging.memory == nullptr) {
+    FARGPU_CHECK(driver_.cuMemHostAlloc(&staging.memory, kStagingBytes, 0));
+    staging.space.give(reinterpret_cast<std::uint64_t>(staging.memory), kStagingBytes);
+  }
+  if (staging.spareEvents.empty()) {
+    CUevent event = nullptr;
+    FARGPU_CHECK(driver_.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
+    staging.spareEvents.push_back(event);
+  }
+  const auto place = staging.space.take(roundUp(size, kStagingAlignment));
+  if (!place) return CUDA_ERROR_OUT_OF_MEMORY;
+  const Watch download{.request = request,
+                       .event = staging.spareEvents.back(),
+                       .staged = bytesAt(reinterpret_cast<void*>(*place), size)};
+  staging.spareEvents.pop_back();
+  ++staging.downloads;
+  return download;
+}
+
+void Completions::release(const Watch& download) {
+  const std::lock_guard lock(mutex_);
+  Staging& staging = staging_[download.request.context];
+  staging.space.give(reinterpret_cast<std::uint64_t>(download.staged.data()),
+                     roundUp(download.staged.size(), kStagingAlignment));
+  staging.spareEvents.push_back(download.event);
+  --staging.downloads;
+}
+
+CuResult<bool> Completions::stageDownload(const wire::RequestHeader& request, CUdeviceptr from, std::size_t size,
+                                          CUstream stream) {
+  if (size > kStagingBytes) return false;
+  const CuResult<Watch> download = reserve(request, size);
+  if (!download) return false;
+  CUresult result = driver_.cuMemcpyDtoHAsync_v2(const_cast<std::byte*>(download->staged.data()), from, size, stream);
+  if (result == CUDA_SUCCESS) result = driver_.cuEventRecord(download->event, stream);
+  if (result != CUDA_SUCCESS) {
+    release(*download);
+    return result;
+  }
+  watch(*download);
+  return true;
+}
+
+void Completions::noteDownloadSent() {
+  const std::uint64_t position = outbox_.bulkPosition();
+  for (std::uint64_t seen = bulkPosition_; seen < position && !bulkPosition_.compare_exchange_weak(seen, position);) {
+  }
+}
+
+bool Completions::isStale(const Watch& watch) const {
+  if (watch.eventId == 0) return false;
+  const auto last = lastRecords_.find(watch.eventId);
+  return last == lastRecords_.end() || last->second != watch.request.ticket;
+}
+
+// Passes repeat until one finds nothing: work seen finished may have waited for work in a stream looked at earlier.
+std::vector<Completions::Watch> Completions::collectFinished() {
+  const std::lock_guard lock(mutex_);
+  std::vector<Watch> finished;
+  for (std::size_t before = SIZE_MAX; before != finished.size();) {
+    before = finished.size();
+    for (auto stream = byStream_.begin(); stream != byStream_.end();) {
+      std::deque<Watch>& watches = stream->second;
+      for (; !watches.empty(); watches.pop_front()) {
+        Watch& first = watches.front();
+        if (isStale(first)) {
+          --watching_;
+        } else if ((first.result = driver_.cuEventQuery(first.event)) != CUDA_ERROR_NOT_READY) {
+          lastRecords_.erase(first.eventId);
+          finished.push_back(first);
+        } else {
+          break;
+        }
+      }
+      stream = watches.empty() ? byStream_.erase(stream) : std::next(stream);
+    }
+  }
+  std::sort(finished.begin(), finished.end(), [](const Watch& a, const Watch& b) { return a.serial < b.serial; });
+  return finished;
+}
+
+void Completions::sendDownload(const Watch& download) {
+  outbox_.postData(download.request.ticket, download.staged.size(),
+                   [&](std::byte* place, std::size_t offset, std::size_t size) {
+                     copyBytes(place, download.staged.subspan(offset, size));
+                     return CUDA_SUCCESS;
+                   });
+  if (wire::laneFor(download.staged.size()) == kBulkLane) noteDownloadSent();
+}
+
+bool Completions::report() {
+  const std::vector<Watch> finished = collectFinished();
+  std::vector<wire::Completion> events;
+  for (const Watch& each : finished) {
+    if (each.result != CUDA_SUCCESS) outbox_.post(noticeAbout(each.request, Notice::Kind::kFailure, each.result));
+    if (each.eventId != 0) {
+      events.push_back({each.eventId, each.request.ticket});
+      continue;
+    }
+    if (each.result == CUDA_SUCCESS) sendDownload(each);
+    release(each);
+  }
+  for (Bytes left = std::as_bytes(std::span(events)); !left.empty();) {
+    const Bytes part = left.first(std::min(left.size(), wire::kMaxNoticeBody));
+    outbox_.post({.kind = Notice::Kind::kCompleted, .bulkPosition = bulkPosition_}, part);
+    left = left.subspan(part.size());
+  }
+  watching_ -= finished.size();  // Only now, so that settle() cannot skip news that is still being sent.
+  return !finished.empty();
+}
+
+std::uint64_t Completions::settle() {
+  if (watching()) {
+    const std::lock_guard lock(reporting_);
+    report();
+  }
+  return bulkPosition_;
+}
+
+bool Completions::trySettle() {
+  const std::unique_lock lock(reporting_, std::try_to_lock);
+  return lock.owns_lock() && report();
+}
+
+void Completions::closeContext(wire::Id context) {
+  std::unique_lock lock(mutex_);
+  const bool downloading = staging_[context].downloads > 0;
+  lock.unlock();
+  if (downloading) driver_.cuCtxSynchronize();
+
+  const std::lock_guard reporting(reporting_);
+  report();
+  lock.lock();
+  std::erase_if(byStream_, [&](const auto& stream) {
+    if (stream.first.first != context) return false;
+    for (const Watch& each : stream.second) lastRecords_.erase(each.eventId);
+    watching_ -= stream.second.size();
+    return true;
+  });
+  staging_.erase(context);  // Its memory and events go with the context.
+}
+
+}  // namespace fargpu::worker

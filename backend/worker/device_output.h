@@ -1,0 +1,20 @@
+#pragma once
+
+#include "backend/worker/outbox.h"
+
+namespace fargpu::worker {
+
+// The driver prints device code's output on this process's stdout and stderr. This sends it to the program's.
+class DeviceOutput {
+ public:
+  // Takes over both descriptors. The worker's own log goes on to the old stderr.
+  static Status capture();
+
+  void forward(Outbox& outbox);
+
+ private:
+  std::mutex mutex_;
+  std::array<off_t, 3> forwarded_{};
+};
+
+}  // namespace fargpu::worker

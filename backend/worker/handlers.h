@@ -1,0 +1,33 @@
+#pragma once
+
+#include "backend/worker/job.h"
+
+namespace fargpu::worker {
+
+using Handler = CUresult (*)(Job&);
+
+// Null for a call that this worker does not know.
+Handler generatedHandler(std::uint16_t call);
+Handler messageHandler(std::uint16_t call);
+
+// One for each Message.
+namespace serve {
+CUresult hello(Job& job);
+CUresult initialize(Job& job);
+CUresult openContext(Job& job);
+CUresult closeContext(Job& job);
+CUresult allocate(Job& job);
+CUresult free(Job& job);
+CUresult memoryInfo(Job& job);
+CUresult upload(Job& job);
+CUresult download(Job& job);
+CUresult copy(Job& job);
+CUresult fill(Job& job);
+CUresult load(Job& job);
+CUresult findFunction(Job& job);
+CUresult findGlobal(Job& job);
+CUresult launch(Job& job);
+CUresult record(Job& job);
+}  // namespace serve
+
+}  // namespace fargpu::worker

@@ -1,0 +1,123 @@
+#include "backend/worker/job.h"
+
+#include "backend/worker/handlers.h"
+
+namespace fargpu::worker {
+namespace {
+
+using Flags = wire::RequestHeader::Flags;
+
+struct CurrentContext {
+  wire::Id id = 0;
+  std::uint64_t contextsClosed = 0;
+  bool known = false;
+};
+constinit thread_local CurrentContext current;
+
+}  // namespace
+
+Job::Job(Session& session, Bytes frame)
+    : session_(session),
+      header_(loadAt<wire::RequestHeader>(frame.data())),
+      body_(frame.subspan(sizeof header_, header_.bodyBytes)),
+      inlinePayload_(frame.subspan(sizeof header_ + header_.bodyBytes, header_.inlineBytes())),
+      bulkLeft_(header_.payloadBytes - header_.inlineBytes()) {}
+
+void Job::run(Session& session, Bytes frame) {
+  Job job(session, frame);
+  const CUresult result = job.dispatch();
+  while (!job.nextPayload().empty()) {  // Whatever happened, the next request's bytes must come next.
+  }
+  job.answer(result);
+}
+
+CUresult Job::dispatch() {
+  const Handler handler =
+      header_.call >= wire::kFirstMessage ? messageHandler(header_.call) : generatedHandler(header_.call);
+  if (handler == nullptr) return CUDA_ERROR_NOT_SUPPORTED;
+  FARGPU_CHECK(enterContext());
+  return handler(*this);
+}
+
+CUresult Job::enterContext() {
+  const std::uint64_t closed = session_.contextsClosed;
+  if (header_.context == 0 || (current.known && current.id == header_.context && current.contextsClosed == closed)) {
+    return CUDA_SUCCESS;
+  }
+  FARGPU_LET(context, find<CUcontext>(header_.context));
+  FARGPU_CHECK(driver().cuCtxSetCurrent(context));
+  current = {header_.context, closed, true};
+  return CUDA_SUCCESS;
+}
+
+void Job::forgetCurrentContext() { current.known = false; }
+
+void Job::answer(CUresult result) {
+  if ((header_.flags & Flags::kObserves) != 0 && result != CUDA_ERROR_NOT_READY) {
+    bulkPosition_ = std::max(bulkPosition_, session_.completions.settle());
+  }
+  // A driver explains a failure on stderr, if it does at all.
+  if ((header_.flags & Flags::kObserves) != 0 || result != CUDA_SUCCESS) session_.output.forward(session_.outbox);
+
+  if ((header_.flags & Flags::kWaited) != 0) {
+    Notice reply = noticeAbout(header_, Notice::Kind::kReply, result);
+    reply.bulkPosition = bulkPosition_;
+    session_.outbox.post(reply, encoder_ ? encoder_->bytes() : Bytes{});
+  } else if (result != CUDA_SUCCESS) {
+    session_.outbox.post(noticeAbout(header_, Notice::Kind::kFailure, result));
+  }
+}
+
+std::span<capnp::word> Job::scratch() {
+  thread_local std::vector<capnp::word> words(wire::kMaxNoticeBody / sizeof(capnp::word));
+  return words;
+}
+
+Bytes Job::nextPayload() {
+  if (!inlinePayload_.empty()) return std::exchange(inlinePayload_, {});
+  Port& port = session_.endpoint[kBulkLane];
+  if (bulkLent_ > 0) port.consume(std::exchange(bulkLent_, 0));
+  if (bulkLeft_ == 0) return {};
+  bulkLent_ = std::min(bulkLeft_, wire::kChunkBytes);
+  bulkLeft_ -= bulkLent_;
+  session_.endpoint.await([&] { return port.received().size() >= bulkLent_; });
+  return port.received().first(bulkLent_);
+}
+
+std::optional<Object> Job::object(wire::Id id) const {
+  const std::lock_guard lock(session_.mutex);
+  const Object* found = session_.objects.find(id);
+  return found != nullptr ? std::optional(*found) : std::nullopt;
+}
+
+CUresult Job::bind(wire::Id id, Object object, wire::Id parent) {
+  using enum wire::ObjectKind;
+  const bool inContext = object.kind != kContext && object.kind != kLibrary && object.kind != kKernel;
+  const std::lock_guard lock(session_.mutex);
+  const bool bound = session_.objects.insert(id, std::move(object), {inContext ? header_.context : 0, parent});
+  return bound ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+}
+
+void Job::forget(wire::Id id, wire::ObjectKind kind) {
+  using enum wire::ObjectKind;
+  if (kind == kEvent) session_.completions.forgetEvent(id);
+  std::uint64_t freed = 0;
+  {
+    const std::lock_guard lock(session_.mutex);
+    if (const Object* found = session_.objects.find(id)) image_ = found->image;
+    session_.objects.erase(id);
+    if (kind != kContext && kind != kModule && kind != kLibrary) return;
+    session_.memory.eraseIf([&](const auto& range) {
+      if (range.value.context == id && range.value.module == 0) freed += range.size;
+      return range.value.context == id || range.value.module == id;
+    });
+  }
+  session_.quota.giveBack(freed);
+}
+
+CUresult Job::checkRange(CUdeviceptr address, std::size_t size) const {
+  const std::lock_guard lock(session_.mutex);
+  return size == 0 || session_.memory.find(address, size) != nullptr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+}  // namespace fargpu::worker

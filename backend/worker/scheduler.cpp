@@ -1,0 +1,185 @@
+#include "backend/worker/scheduler.h"
+
+#include "backend/worker/job.h"
+#include "transport/base/log.h"
+
+namespace fargpu::worker {
+namespace {
+
+using namespace std::chrono_literals;
+using Header = wire::RequestHeader;
+
+constexpr Clock::duration kTick = 1ms;  // A request that spans a whole tick has stalled.
+constexpr int kIdleTicks = 100;
+constexpr unsigned kRequestsBetweenPumps = 64;
+
+}  // namespace
+
+void Scheduler::run() {
+  pool_.start([this] { lead(); });
+  std::uint64_t seen = 0;
+  for (int idle = 0;;) {
+    std::this_thread::sleep_for(kTick);
+    const std::uint64_t turn = turn_;
+    if (turn != std::exchange(seen, turn)) {
+      idle = 0;
+    } else if (turn % 2 == 1) {
+      guarded([&] { depose(turn); });
+    } else if (++idle > kIdleTicks) {
+      watchdogAsleep_ = true;
+      if (turn_ == turn) watchdogAsleep_.wait(true);
+      watchdogAsleep_ = false;
+    }
+  }
+}
+
+void Scheduler::depose(std::uint64_t turn) {
+  const std::lock_guard lock(mutex_);
+  if (!turn_.compare_exchange_strong(turn, turn + 1)) return;
+  leader_->stalled = backlog_.addStalled(running_);
+  stalls_ = true;
+  pool_.start([this] { lead(); });
+}
+
+// Returns whether this thread still leads.
+template <typename Work>
+bool Scheduler::runWatched(Leadership& leader, const Header& request, Work&& work) {
+  leader_ = &leader;
+  running_ = request;
+  std::uint64_t turn = ++turn_;
+  if (watchdogAsleep_ && watchdogAsleep_.exchange(false)) watchdogAsleep_.notify_one();
+
+  // When other threads are making calls, one's wait must not cost them even a tick.
+  constexpr unsigned kSharedWait = Header::kShared | Header::kObserves;
+  if ((request.flags & kSharedWait) == kSharedWait) guarded([&] { depose(turn); });
+
+  guarded(std::ref(work));
+  if (turn_.compare_exchange_strong(turn, turn + 1)) return true;
+  std::unique_lock lock(mutex_);
+  const std::optional<Backlog::Handle> stalled = leader.stalled;
+  lock.unlock();
+  if (stalled) drain(*stalled);
+  return false;
+}
+
+// Runs `batch`, and then one of the batches that it was holding back; others get threads of their own.
+void Scheduler::drain(Backlog::Handle batch) {
+  for (;;) {
+    for (Bytes frames = batch->frames; !frames.empty() && !ending_;) {
+      const Bytes frame = frames.first(loadAt<Header>(frames.data()).frameBytes());
+      guarded([&] { Job::run(session_, frame); });
+      frames = frames.subspan(frame.size());
+    }
+    const std::lock_guard lock(mutex_);
+    const std::vector<Backlog::Handle> ready = backlog_.finish(batch);
+    stalls_ = !backlog_.empty();
+    const bool roomAgain = backlogFull_.exchange(backlog_.full()) && !backlogFull_;
+    if (roomAgain || session_.completions.watching()) session_.endpoint[kControlLane].wakePump();
+    if (ready.empty()) return;
+    for (const Backlog::Handle other : std::span(ready).subspan(1)) pool_.start([this, other] { drain(other); });
+    batch = ready.front();
+  }
+}
+
+// The one place that checks a request's lengths. Empty if no whole request has come.
+Bytes Scheduler::nextRequest(Leadership& leader) {
+  Port& port = session_.endpoint[kControlLane];
+  const Bytes bytes = port.received();
+  if (bytes.size() < sizeof(Header) || backlogFull_) return {};
+  const auto header = loadAt<Header>(bytes.data());
+  if (header.bodyBytes > wire::kMaxBody || header.bodyBytes % 8 != 0 || header.payloadBytes > wire::kMaxPayload) {
+    end("malformed frame: a request's lengths are out of range");
+    return {};
+  }
+  if (bytes.size() < header.frameBytes()) return {};
+  const Bytes frame = bytes.first(header.frameBytes());
+  leader.frame.assign(frame.begin(), frame.end());
+  port.consume(frame.size());
+  return leader.frame;
+}
+
+void Scheduler::lead() {
+  Leadership leader;
+  Backoff backoff;
+  Clock::time_point idleSince;
+  for (unsigned sincePump = 0;;) {
+    if (ending_) sayFarewell();
+    const Bytes frame = nextRequest(leader);
+    bool moved = !frame.empty();
+    if (moved) {
+      std::unique_lock lock(mutex_, std::defer_lock);
+      if (stalls_) lock.lock();
+      const bool held = lock.owns_lock() && backlog_.hold(frame);
+      if (lock.owns_lock()) {
+        backlogFull_ = backlog_.full();
+        lock.unlock();
+      }
+      if (!held && !runWatched(leader, loadAt<Header>(frame.data()), [&] { Job::run(session_, frame); })) return;
+      idleSince = {};
+      backoff.restart();
+      if (++sincePump < kRequestsBetweenPumps && !control_.hasOutput()) continue;
+    }
+    if ((!moved || sincePump >= kRequestsBetweenPumps) && session_.completions.watching()) {
+      if (!runWatched(leader, {}, [&] { moved |= session_.completions.trySettle(); })) return;
+    }
+    sincePump = 0;
+    if (pump() || moved) {
+      backoff.restart();
+    } else if (!backoff.poll() && !ending_) {
+      if (idleSince == Clock::time_point{}) idleSince = Clock::now();
+      rest(Clock::now() - idleSince);
+    }
+  }
+}
+
+bool Scheduler::pump() {
+  const Result<bool> moved = control_.step();
+  if (moved) return *moved;
+  // The usual way for a session to end is that its connection does.
+  if (wire::isMalformed(moved.error())) logLine("ended a session: " + moved.error().message);
+  ::_exit(0);
+}
+
+// Polls for completions less often the longer they take. While any request is stalled the sleep is timed too, since
+// its thread can start a watch, or make room in the backlog, just as we fall asleep.
+void Scheduler::rest(Clock::duration idle) {
+  std::optional<Clock::duration> timeout;
+  if (stalls_) timeout = 5 * kTick;
+  if (session_.completions.watching()) timeout = std::clamp<Clock::duration>(idle / 8, 20us, kTick);
+  if (!stalls_ && !timeout && !session_.endpoint[kControlLane].received().empty()) timeout = 5 * kTick;
+  if (!control_.sleep(timeout)) ::_exit(1);
+}
+
+void Scheduler::guarded(const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const kj::Exception& problem) {
+    end("malformed frame: " + std::string(problem.getDescription().cStr()));
+  } catch (const wire::Malformed& problem) {
+    end(wire::malformed(problem).message);
+  } catch (const std::exception& problem) {
+    end(std::string("the worker failed: ") + problem.what());
+  }
+}
+
+void Scheduler::end(const std::string& reason) {
+  const std::lock_guard lock(mutex_);
+  if (farewell_.empty()) farewell_ = reason;
+  ending_ = true;
+  session_.endpoint[kControlLane].ringBell();
+}
+
+void Scheduler::sayFarewell() {
+  std::unique_lock lock(mutex_);
+  const std::string reason = farewell_;
+  lock.unlock();
+  logLine("ended a session: " + reason);
+  // Another thread posts it, as the lane may be full.
+  pool_.start([&] { session_.outbox.post({.kind = Notice::Kind::kFarewell}, std::as_bytes(std::span(reason))); });
+  for (const auto deadline = Clock::now() + 200ms; Clock::now() < deadline;) {
+    if (!pump() && !control_.sleep(kTick)) break;
+  }
+  ::_exit(1);
+}
+
+}  // namespace fargpu::worker

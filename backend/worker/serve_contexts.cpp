@@ -1,0 +1,86 @@
+#include <cstdlib>
+
+#include "backend/worker/handlers.h"
+#include "backend/worker/visible_gpus.h"
+#include "transport/base/mapping.h"
+
+namespace fargpu::worker {
+namespace {
+
+CUresult describeDevice(Job& job, CUdevice device, wire::InitializeResult::Device::Builder out) {
+  const Driver& driver = job.driver();
+  FARGPU_LET(name, driver.nameOf(device));
+  FARGPU_LET(uuid, driver.uuidOf(device));
+  std::size_t memory = 0;
+  FARGPU_CHECK(driver.cuDeviceTotalMem_v2(&memory, device));
+  out.setName(name);
+  out.setUuid(wire::toData(uuid));
+  out.setMemory(job.session().quota.capTotal(memory));
+
+  auto values = out.initAttributes(CU_DEVICE_ATTRIBUTE_MAX);
+  auto known = out.initKnown(CU_DEVICE_ATTRIBUTE_MAX);
+  for (unsigned i = 1; i < values.size(); ++i) {
+    int value = 0;
+    known.set(i, driver.cuDeviceGetAttribute(&value, static_cast<CUdevice_attribute>(i), device) == CUDA_SUCCESS);
+    values.set(i, value);
+  }
+  return CUDA_SUCCESS;
+}
+
+}  // namespace
+
+// The window stays unmapped here, so a kernel that reaches into it faults and never reads the wrong bytes.
+CUresult serve::hello(Job& job) {
+  const auto in = job.body<wire::Hello>();
+  if (!reserveAddresses(in.getWindowBase(), in.getWindowSize())) return CUDA_ERROR_ALREADY_MAPPED;
+  const Driver& driver = job.driver();
+  auto out = job.reply<wire::HelloResult>();
+  out.setDriverVersion(driver.version);
+  auto calls = out.initCalls(driver.present.size());
+  for (unsigned id = 0; id < calls.size(); ++id) calls.set(id, driver.present[id] && generatedHandler(id) != nullptr);
+  return CUDA_SUCCESS;
+}
+
+// The driver applies the program's choice of GPUs, so ordinals mean the same at both ends.
+CUresult serve::initialize(Job& job) {
+  const auto in = job.body<wire::Initialize>();
+  const std::string visible =
+      visibleGpus(job.session().setup.gpus, in.hasVisibleDevices() ? in.getVisibleDevices().cStr() : nullptr);
+  if (visible.empty()) return CUDA_ERROR_NO_DEVICE;
+  ::setenv("CUDA_VISIBLE_DEVICES", visible.c_str(), 1);
+
+  int count = 0;
+  FARGPU_CHECK(job.driver().cuInit(0));
+  FARGPU_CHECK(job.driver().cuDeviceGetCount(&count));
+  auto devices = job.reply<wire::InitializeResult>().initDevices(count);
+  for (int device = 0; device < count; ++device) FARGPU_CHECK(describeDevice(job, device, devices[device]));
+  return CUDA_SUCCESS;
+}
+
+CUresult serve::openContext(Job& job) {
+  const auto in = job.body<wire::OpenContext>();
+  const Driver& driver = job.driver();
+  CUcontext context = nullptr;
+  Job::forgetCurrentContext();
+  if (in.getPrimary()) {
+    FARGPU_CHECK(driver.cuDevicePrimaryCtxRetain(&context, in.getDevice()));
+  } else {
+    FARGPU_CHECK(driver.cuCtxCreate_v2(&context, in.getFlags(), in.getDevice()));
+    FARGPU_CHECK(driver.cuCtxPopCurrent_v2(&context));
+  }
+  return job.bind(in.getId(),
+                  Object{wire::ObjectKind::kContext, context, in.getPrimary() ? in.getDevice() : CU_DEVICE_INVALID});
+}
+
+CUresult serve::closeContext(Job& job) {
+  const wire::Id id = job.header().context;
+  const std::optional<Object> object = job.object(id);
+  job.session().completions.closeContext(id);
+  FARGPU_LET(context, job.release<CUcontext>(id));
+  ++job.session().contextsClosed;
+  const CUdevice primaryOf = object ? object->primaryOf : CU_DEVICE_INVALID;
+  if (primaryOf == CU_DEVICE_INVALID) return job.driver().cuCtxDestroy_v2(context);
+  return job.driver().cuDevicePrimaryCtxRelease_v2(primaryOf);  // Ours is the only reference.
+}
+
+}  // namespace fargpu::worker

@@ -1,0 +1,56 @@
+#pragma once
+
+#include "backend/worker/completions.h"
+#include "backend/worker/device_output.h"
+#include "backend/worker/quota.h"
+#include "transport/wire/object_table.h"
+
+namespace fargpu::worker {
+
+// Where a kernel's parameters lie in its argument bytes.
+struct Layout {
+  std::vector<std::uint32_t> offsets, sizes;
+  std::size_t bytes = 0;
+};
+
+// What one of the program's ids stands for.
+struct Object {
+  wire::ObjectKind kind{};
+  void* handle = nullptr;
+  CUdevice primaryOf = CU_DEVICE_INVALID;  // For a primary context.
+  std::shared_ptr<const Layout> layout;    // For a function or kernel.
+  std::shared_ptr<const void> image;       // For a module that the driver may go on linking from our copy.
+};
+
+struct Allocation {
+  wire::Id context = 0;
+  wire::Id module = 0;  // For a module's variable, which is neither charged nor freed.
+};
+
+// All that a worker keeps for its one program.
+struct Session {
+  Session(const Driver& loaded, const Setup& given, Endpoint& rings)
+      : driver(loaded),
+        setup(given),
+        endpoint(rings),
+        outbox(rings),
+        completions(loaded, outbox),
+        quota(given.memoryLimit) {}
+
+  const Driver& driver;
+  const Setup& setup;
+  Endpoint& endpoint;
+  Outbox outbox;
+  Completions completions;
+  DeviceOutput output;
+  Quota quota;
+
+  std::mutex mutex;  // Guards the next two. Never held across a driver call.
+  wire::ObjectTable<Object> objects;
+  RangeMap<Allocation> memory;
+
+  // A thread's idea of its current context is good only while this stays the same.
+  std::atomic<std::uint64_t> contextsClosed = 0;
+};
+
+}  // namespace fargpu::worker

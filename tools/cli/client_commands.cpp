@@ -1,0 +1,66 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <charconv>
+#include <cstdio>
+
+#include "tools/cli/commands.h"
+#include "tools/cli/home.h"
+#include "transport/base/log.h"
+#include "transport/base/text.h"
+#include "vdev/node.h"
+
+namespace fargpu::cli {
+namespace {
+
+// A person at a terminal ends the invite with Enter; anything else is read to its end.
+std::string readInvite() {
+  const bool terminal = ::isatty(STDIN_FILENO) != 0;
+  if (terminal) logLine("paste the invite, then press Enter");
+  std::string text;
+  for (int c = 0; text.size() < 64 * kKiB && (c = std::getchar()) != EOF && !(terminal && c == '\n');)
+    text += static_cast<char>(c);
+  return text;
+}
+
+Result<mode_t> parseMode(std::string_view text) {
+  text = trim(text);
+  mode_t mode = 0;
+  const auto [rest, code] = std::from_chars(text.data(), text.data() + text.size(), mode, 8);
+  if (code != std::errc{} || rest != text.data() + text.size() || mode > 0777) {
+    return Error{fmt::format("'{}' is not a mode; write it in octal, such as 0660 or 666", text)};
+  }
+  return mode;
+}
+
+}  // namespace
+
+Status pair(const PairOptions& options) {
+  if (options.transport == "rdma") return Error{"this release has no RDMA transport; use --transport tcp or auto"};
+  const std::string typed = fmt::format("{}", fmt::join(options.invite, ""));  // A wrapped line comes as several words.
+  FARGPU_LET(invite, Invite::parse(typed == "-" ? readInvite() : typed));
+  FARGPU_LET(home, Home::locate());
+  const Pairing pairing{invite, options.cleartext};
+  FARGPU_LET(admission, applyTo(pairing, false));
+  FARGPU_TRY(home.savePairing(pairing));
+  log("paired with {} as {}: {}", invite.address.text(), invite.name, fmt::join(admission.gpus, ", "));
+  return Ok{};
+}
+
+Status attach(const AttachOptions& options) {
+  FARGPU_LET(mode, parseMode(options.mode));
+  FARGPU_LET(home, Home::locate());
+  FARGPU_LET(pairing, home.pairing());
+  if (!pairing)
+    return Error{fmt::format("no host is paired in {}; run `fargpu pair INVITE` as this user", home.folder().string())};
+  if (options.memory) {
+    FARGPU_LET(limit, parseSize(*options.memory));
+    pairing->nodeMemory = limit;
+    fillRandom(mutableBytesOf(pairing->node));
+  }
+  // The host may well come up later, so this is no reason to stop.
+  if (const auto reached = applyTo(*pairing, false); !reached) logLine(reached.error().message);
+  return vdev::presentNode(std::filesystem::absolute(options.node).lexically_normal(), mode, *pairing);
+}
+
+}  // namespace fargpu::cli

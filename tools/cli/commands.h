@@ -1,0 +1,49 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "transport/base/result.h"
+
+// Each command's options, as typed, and the function that carries it out.
+namespace fargpu::cli {
+
+struct ServeOptions {
+  std::string listen = "0.0.0.0:7447";
+  std::string driver = "nvidia";
+  bool allowCleartext = false;
+};
+Status serve(const ServeOptions& options);
+
+struct InviteOptions {
+  std::string name;
+  std::optional<std::string> address, gpus, memory, expires;
+};
+Status invite(const InviteOptions& options);
+Status revoke(const std::string& name);
+
+struct PairOptions {
+  std::vector<std::string> invite;
+  std::string transport = "auto";
+  bool cleartext = false;
+};
+Status pair(const PairOptions& options);
+
+struct AttachOptions {
+  std::string node;
+  std::string mode = "0660";
+  std::optional<std::string> memory;
+};
+Status attach(const AttachOptions& options);
+
+struct RunOptions {
+  std::optional<std::string> stats, trace;
+  std::vector<std::string> command;
+};
+// Becomes the program, so it returns only on failure.
+Status run(const RunOptions& options);
+
+Status status(bool asJson);
+
+}  // namespace fargpu::cli

@@ -1,0 +1,119 @@
+#include "tools/cli/home.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <sys/file.h>
+
+#include "tools/cli/record.h"
+#include "transport/base/text.h"
+
+namespace fargpu::cli {
+namespace {
+
+using enum toml::node_type;
+
+Error damaged(const std::filesystem::path& path, const Error& cause) { return {path.string() + ": " + cause.message}; }
+
+std::string textOf(const toml::table& record, const char* key) { return record[key].value_or(std::string()); }
+
+}  // namespace
+
+Result<Home> Home::locate() {
+  for (const auto& [variable, below] :
+       {std::pair("FARGPU_HOME", ""), {"XDG_CONFIG_HOME", "fargpu"}, {"HOME", ".config/fargpu"}}) {
+    const char* value = std::getenv(variable);
+    if (value != nullptr && *value != '\0') return Home(std::filesystem::absolute(value) / below);
+  }
+  return Error{"there is nowhere to keep settings; set FARGPU_HOME or HOME"};
+}
+
+Result<HostKey> Home::hostKey() const {
+  const std::filesystem::path path = folder_ / "host-key.pem";
+  FARGPU_LET(pem, readSmall(path));
+  if (pem) {
+    Result<HostKey> key = HostKey::fromPem(*pem);
+    return key ? std::move(key) : damaged(path, key.error());
+  }
+  // `serve` and `invite` may both be making one. The first stands, and both read it.
+  FARGPU_LET(made, HostKey::generate());
+  FARGPU_TRY(writePrivate(path, made.pem(), IfExists::kKeep));
+  if (!std::filesystem::exists(path)) return damaged(path, {"it is a link to nothing"});
+  return hostKey();
+}
+
+Result<std::optional<listener::Grant>> Home::grant(const std::string& name) const {
+  const std::filesystem::path path = grantFile(name);
+  FARGPU_LET(
+      record,
+      readRecord(path, {{"secret_sha256", string}, {"gpus", string}, {"memory", integer}, {"expires", integer}}));
+  if (!record) return std::optional<listener::Grant>();
+  const auto memory = (*record)["memory"].value_or(std::int64_t{0});
+  listener::Grant grant{.gpus = splitList(textOf(*record, "gpus")),
+                        .memory = static_cast<std::uint64_t>(memory),
+                        .expires = (*record)["expires"].value_or(std::int64_t{0})};
+  if (!fromHex(textOf(*record, "secret_sha256"), grant.secretDigest) || memory < 0) {
+    return damaged(path, {"it is damaged; revoke the invite and make it again"});
+  }
+  return std::optional(grant);
+}
+
+Status Home::saveGrant(const std::string& name, const listener::Grant& grant) const {
+  FARGPU_TRY(writeRecord(grantFile(name), toml::table{{"secret_sha256", toHex(grant.secretDigest)},
+                                                      {"gpus", fmt::format("{}", fmt::join(grant.gpus, ","))},
+                                                      {"memory", static_cast<std::int64_t>(grant.memory)},
+                                                      {"expires", grant.expires}}));
+  return Ok{};
+}
+
+Status Home::removeGrant(const std::string& name) const {
+  if (::unlink(grantFile(name).c_str()) == 0) return Ok{};
+  if (errno == ENOENT) return Error{"there is no invite named " + name + "; `fargpu status` lists them"};
+  return Error::fromErrno("remove " + grantFile(name).string());
+}
+
+std::vector<std::string> Home::grantNames() const {
+  std::vector<std::string> names;
+  std::error_code noFolder;
+  for (const auto& file : std::filesystem::directory_iterator(folder_ / "invites", noFolder)) {
+    if (file.path().extension() == ".toml") names.push_back(file.path().stem());
+  }
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+Result<std::optional<Pairing>> Home::pairing() const {
+  const std::filesystem::path path = folder_ / "pairing.toml";
+  FARGPU_LET(record, readRecord(path, {{"invite", string}, {"cleartext", boolean}}));
+  if (!record) return std::optional<Pairing>();
+  const Result<Invite> invite = Invite::parse(textOf(*record, "invite"));
+  if (!invite) return damaged(path, invite.error());
+  return std::optional(Pairing{*invite, (*record)["cleartext"].value_or(false)});
+}
+
+Status Home::savePairing(const Pairing& pairing) const {
+  FARGPU_TRY(writeRecord(folder_ / "pairing.toml",
+                         toml::table{{"invite", pairing.invite.text()}, {"cleartext", pairing.cleartext}}));
+  return Ok{};
+}
+
+Result<Fd> Home::saveServing(const Serving& serving) const {
+  Result<Fd> file = writeRecord(
+      folder_ / "serving.toml",
+      toml::table{{"address", serving.address.text()}, {"driver", serving.driver}, {"carrier", serving.carrier}});
+  if (file) ::flock(file->get(), LOCK_EX);
+  return file;
+}
+
+Result<std::optional<Serving>> Home::serving() const {
+  const std::filesystem::path path = folder_ / "serving.toml";
+  FARGPU_LET(record, readRecord(path, {{"address", string}, {"driver", string}, {"carrier", string}}));
+  if (!record) return std::optional<Serving>();
+  const Result<Address> address = Address::parse(textOf(*record, "address"));
+  if (!address) return damaged(path, address.error());
+  const Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  const bool running = file && ::flock(file.get(), LOCK_SH | LOCK_NB) != 0;
+  return std::optional(Serving{*address, textOf(*record, "driver"), textOf(*record, "carrier"), running});
+}
+
+}  // namespace fargpu::cli

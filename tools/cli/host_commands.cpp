@@ -1,0 +1,123 @@
+#include <arpa/inet.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+
+#include "tools/cli/commands.h"
+#include "tools/cli/home.h"
+#include "tools/cli/installation.h"
+#include "transport/base/log.h"
+#include "transport/base/text.h"
+
+namespace fargpu::cli {
+namespace {
+
+// The first address by which another machine might reach this one.
+std::string outwardAddress() {
+  ifaddrs* all = nullptr;
+  ::getifaddrs(&all);
+  const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owner(all, ::freeifaddrs);
+  for (const ifaddrs* each = all; each != nullptr; each = each->ifa_next) {
+    const bool outward = (each->ifa_flags & (IFF_RUNNING | IFF_LOOPBACK)) == IFF_RUNNING;
+    if (outward && each->ifa_addr != nullptr && each->ifa_addr->sa_family == AF_INET) {
+      return ::inet_ntoa(reinterpret_cast<sockaddr_in*>(each->ifa_addr)->sin_addr);
+    }
+  }
+  return "127.0.0.1";
+}
+
+Result<Address> addressToGive(const Home& home, const std::optional<std::string>& chosen) {
+  if (chosen) return Address::parse(*chosen);
+  FARGPU_LET(serving, home.serving());
+  Address address = serving ? serving->address : Address{"0.0.0.0"};
+  if (address.host == "0.0.0.0" || address.host == "::") {
+    address.host = outwardAddress();
+    log("the invite points to {}; if clients reach this machine another way, give --address", address.text());
+  }
+  return address;
+}
+
+Result<std::vector<std::string>> parseGpus(const std::string& text) {
+  if (lowercase(trim(text)) == "all") return std::vector<std::string>();
+  std::vector<std::string> entries = splitList(text);
+  const auto valid = [](const std::string& entry) {
+    const bool uuid = lowercase(entry).starts_with("gpu-");
+    return !entry.empty() &&
+           entry.find_first_not_of(uuid ? "0123456789abcdefABCDEF-" : "0123456789", uuid ? 4 : 0) == std::string::npos;
+  };
+  if (entries.empty() || !std::all_of(entries.begin(), entries.end(), valid)) {
+    return Error{
+        fmt::format("'{}' is not a list of GPUs; write numbers or UUIDs with commas between, such as 0,2", text)};
+  }
+  return entries;
+}
+
+Result<listener::Grant> grantFor(const InviteOptions& options, const Secret& secret) {
+  listener::Grant grant{.secretDigest = sha256(secret)};
+  if (options.gpus) {
+    FARGPU_LET(gpus, parseGpus(*options.gpus));
+    grant.gpus = gpus;
+  }
+  if (options.memory) {
+    FARGPU_LET(memory, parseSize(*options.memory));
+    grant.memory = memory;
+  }
+  if (options.expires) {
+    FARGPU_LET(lifetime, parseDuration(*options.expires));
+    grant.expires = std::time(nullptr) + lifetime.count();
+  }
+  return grant;
+}
+
+}  // namespace
+
+Status serve(const ServeOptions& options) {
+  FARGPU_LET(address, Address::parse(options.listen));
+  FARGPU_LET(home, Home::locate());
+  Result<listener::Settings> settings = settingsForDriver(options.driver);
+  if (!settings) {
+    const char* remedy =
+        options.driver == "nvidia" ? ". Install NVIDIA's driver, or run kernels on the CPU with --driver soft" : "";
+    return Error{fmt::format("cannot use the driver '{}': {}{}", options.driver, settings.error().message, remedy)};
+  }
+  settings->allowCleartext = options.allowCleartext;
+  settings->findGrant = [home](const std::string& name) { return home.grant(name); };
+  FARGPU_LET(key, home.hostKey());
+  FARGPU_LET(socket, listenTcp(address));
+  address.port = localAddress(socket.get()).port;
+  const Result<Fd> running = home.saveServing({address, options.driver, describeCarrier()});
+  if (!running) return running.error();
+
+  for (unsigned i = 0; i < settings->gpus.count; ++i) {
+    log("GPU {}: {}, {}", i, settings->gpus.list[i].name.data(), settings->gpus.list[i].uuid.data());
+  }
+  log("serving on {}, over {}", address.text(), describeCarrier());
+  listener::Listener(std::move(*settings), std::move(key), std::move(socket)).run();
+}
+
+Status invite(const InviteOptions& options) {
+  Invite made{.name = std::string(trim(options.name))};
+  FARGPU_TRY(checkName(made.name));
+  fillRandom(made.secret);
+  FARGPU_LET(grant, grantFor(options, made.secret));
+  FARGPU_LET(home, Home::locate());
+  FARGPU_LET(existing, home.grant(made.name));
+  if (existing && !existing->expired()) {
+    return Error{fmt::format("there is an invite named {0} already; choose another name, or `fargpu revoke {0}` first",
+                             made.name)};
+  }
+  FARGPU_LET(address, addressToGive(home, options.address));
+  FARGPU_LET(key, home.hostKey());
+  made.address = address;
+  made.fingerprint = key.fingerprint();
+  FARGPU_TRY(home.saveGrant(made.name, grant));
+  fmt::print("{}\n", made.text());
+  return Ok{};
+}
+
+Status revoke(const std::string& name) {
+  FARGPU_TRY(checkName(trim(name)));
+  FARGPU_LET(home, Home::locate());
+  return home.removeGrant(std::string(trim(name)));
+}
+
+}  // namespace fargpu::cli

@@ -1,0 +1,117 @@
+#include <sys/resource.h>
+
+#include <CLI/CLI.hpp>
+#include <csignal>
+
+#include "backend/worker/setup.h"
+#include "tools/cli/commands.h"
+#include "transport/base/log.h"
+#include "transport/wire/door.h"
+
+namespace fargpu::cli {
+namespace {
+
+// A daemon holds several descriptors for each program, and must outlive the reader of its log.
+void prepareToServe() {
+  rlimit files{};
+  ::getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &files);
+  std::signal(SIGPIPE, SIG_IGN);
+}
+
+int dispatch(int count, char** words) {
+  // The listener starts these two, and they need no parser.
+  if (count == 3 && std::string_view(words[1]) == "worker") worker::runWorker(words[2]);
+  if (count == 3 && std::string_view(words[1]) == "probe") return worker::runProbe(words[2]);
+
+  CLI::App app("A GPU over the network.", "fargpu");
+  app.set_version_flag("--version", "fargpu " FARGPU_VERSION);
+  app.require_subcommand(1);
+
+  ServeOptions serving;
+  CLI::App* serveCommand = app.add_subcommand("serve", "Share this machine's GPUs");
+  serveCommand->add_option("--listen", serving.listen, "Where to listen")
+      ->type_name("HOST:PORT")
+      ->capture_default_str();
+  serveCommand->add_option("--driver", serving.driver, "NVIDIA's driver, the software device, or a library")
+      ->type_name("nvidia|soft|PATH")
+      ->capture_default_str();
+  serveCommand->add_flag("--allow-cleartext", serving.allowCleartext, "Let clients turn encryption off");
+
+  InviteOptions inviting;
+  CLI::App* inviteCommand = app.add_subcommand("invite", "Print a line that lets a client use this machine's GPUs");
+  inviteCommand->add_option("NAME", inviting.name, "Whom it is for")->required();
+  inviteCommand->add_option("--address", inviting.address, "How the client reaches this machine")
+      ->type_name("HOST:PORT");
+  inviteCommand->add_option("--gpus", inviting.gpus, "Which GPUs, such as 0,2 (default: all)")->type_name("LIST");
+  inviteCommand->add_option("--memory", inviting.memory, "GPU memory for all its programs together, such as 6G")
+      ->type_name("SIZE");
+  inviteCommand->add_option("--expires", inviting.expires, "When access ends, such as 7d")->type_name("TIME");
+
+  std::string revoked;
+  CLI::App* revokeCommand = app.add_subcommand("revoke", "Withdraw an invite, and end its sessions");
+  revokeCommand->add_option("NAME", revoked, "The invite's name")->required();
+
+  PairOptions pairing;
+  CLI::App* pairCommand = app.add_subcommand("pair", "Use the host that made an invite");
+  pairCommand->add_option("INVITE", pairing.invite, "The invite, or - to read it from standard input")->required();
+  pairCommand->add_option("--transport", pairing.transport)
+      ->transform(CLI::IsMember({"auto", "tcp", "rdma"}, CLI::ignore_case));
+  pairCommand->add_flag("--cleartext", pairing.cleartext, "Authenticate, but do not encrypt");
+
+  RunOptions running;
+  CLI::App* runCommand = app.add_subcommand("run", "Run a program on the paired host's GPUs");
+  runCommand->add_option("--stats", running.stats, "Write counts of calls, round trips and bytes, as JSON")
+      ->type_name("FILE");
+  runCommand->add_option("--trace", running.trace, "Write a line for each call; - is standard error")
+      ->type_name("FILE");
+  runCommand->footer("Then: [--] PROGRAM [ARGS...]");
+
+  AttachOptions attaching{.node = wire::nodePath()};
+  CLI::App* attachCommand = app.add_subcommand("attach", "Present the paired host's GPUs as a device node");
+  attachCommand->add_option("--node", attaching.node, "Where")->type_name("PATH")->capture_default_str();
+  attachCommand->add_option("--mode", attaching.mode, "Who may use it")->type_name("OCTAL")->capture_default_str();
+  attachCommand->add_option("--memory", attaching.memory, "GPU memory for all its programs together, such as 2G")
+      ->type_name("SIZE");
+
+  bool asJson = false;
+  app.add_subcommand("status", "Show the paired host, the node, and what this machine serves")
+      ->add_flag("--json", asJson, "As JSON");
+
+  // What follows `run`'s own options is the program's, word for word, so the parser never sees it.
+  int own = count;
+  if (count > 1 && std::string_view(words[1]) == "run") {
+    for (own = 2; own < count && words[own][0] == '-' && std::string_view(words[own]) != "--"; ++own) {
+      const CLI::Option* option = runCommand->get_option_no_throw(words[own]);
+      if (option != nullptr && option->get_items_expected_min() > 0 && own + 1 < count) ++own;
+    }
+    running.command.assign(words + own + (own < count && std::string_view(words[own]) == "--" ? 1 : 0), words + count);
+  }
+  CLI11_PARSE(app, own, words);
+
+  if (*serveCommand || *attachCommand) prepareToServe();
+  const Status done = *serveCommand    ? serve(serving)
+                      : *inviteCommand ? invite(inviting)
+                      : *revokeCommand ? revoke(revoked)
+                      : *pairCommand   ? pair(pairing)
+                      : *runCommand    ? run(running)
+                      : *attachCommand ? attach(attaching)
+                                       : status(asJson);
+  if (!done) logLine(done.error().message);
+  return done ? 0 : 1;
+}
+
+}  // namespace
+}  // namespace fargpu::cli
+
+// Ends without running destructors, since the threads of `attach` are still at work.
+int main(int count, char** words) {
+  int status = 1;
+  try {
+    status = fargpu::cli::dispatch(count, words);
+  } catch (const std::exception& problem) {
+    fargpu::logLine(problem.what());
+  }
+  ::_exit(std::fflush(nullptr) == 0 ? status : 1);
+}

@@ -1,0 +1,152 @@
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <thread>
+
+#include "tools/cli/commands.h"
+#include "tools/cli/home.h"
+#include "tools/cli/installation.h"
+#include "transport/base/log.h"
+#include "transport/wire/door.h"
+#include "vdev/relay.h"
+
+namespace fargpu::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+
+// A host for the private relay, and the backend behind it if that is to run here.
+struct Host {
+  Pairing pairing;
+  std::unique_ptr<listener::Listener> embedded;
+};
+
+Result<Host> embeddedHost() {
+  // The program's choice of GPUs reaches its worker in a message, and must not be applied twice.
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  const std::optional<std::string> choice = visible != nullptr ? std::optional<std::string>(visible) : std::nullopt;
+  ::unsetenv("CUDA_VISIBLE_DEVICES");
+  Result<listener::Settings> settings = settingsForDriver("nvidia");
+  const bool local = static_cast<bool>(settings);
+  if (!local) settings = settingsForDriver("soft");
+  if (choice) ::setenv("CUDA_VISIBLE_DEVICES", choice->c_str(), 1);
+  if (!settings) return Error{"no host is paired, and the software device cannot start: " + settings.error().message};
+  log("no host is paired; using {}", local ? fmt::format("this machine's {}", settings->gpus.list[0].name.data())
+                                           : "the software device, which runs kernels on the CPU");
+
+  FARGPU_LET(key, HostKey::generate());
+  FARGPU_LET(socket, listenTcp({"127.0.0.1", 0}));
+  Invite invite{"local", localAddress(socket.get()), key.fingerprint()};
+  fillRandom(invite.secret);
+  settings->dropPrivileges = false;  // The tenant is the user.
+  settings->findGrant = [grant = std::optional(listener::Grant{sha256(invite.secret)})](const std::string&) {
+    return grant;
+  };
+  return Host{{invite}, std::make_unique<listener::Listener>(std::move(*settings), std::move(key), std::move(socket))};
+}
+
+Result<Host> chooseHost() {
+  FARGPU_LET(home, Home::locate());
+  FARGPU_LET(pairing, home.pairing());
+  if (pairing) return Host{*pairing};
+  return embeddedHost();
+}
+
+// Whoever reads the program's output must see it end when the program does, and Ctrl-C is the program's alone.
+void leaveTheProgram() {
+  ::setsid();
+  std::vector<int> inherited;
+  for (const auto& entry : fs::directory_iterator("/proc/self/fd"))
+    inherited.push_back(std::stoi(entry.path().filename()));
+  const Fd null(::open("/dev/null", O_RDWR | O_CLOEXEC));
+  for (const int fd : inherited) {
+    if (fd <= STDERR_FILENO) {
+      ::dup2(null.get(), fd);
+    } else if (::fcntl(fd, F_GETFD) == 0) {  // All of ours are close-on-exec.
+      ::close(fd);
+    }
+  }
+  std::signal(SIGCHLD, SIG_DFL);
+  std::ignore = ::chdir("/");
+}
+
+// Lasts until the program, all that it started, and their sessions have ended. The descendants hold `lifeline`.
+[[noreturn]] void runHelper(Host host, const Fd& door, const Fd& lifeline, pid_t program, const fs::path& folder) {
+  leaveTheProgram();
+  vdev::Relay relay(host.pairing, "private relay");
+  if (host.embedded) std::thread([&] { host.embedded->run(); }).detach();
+  std::thread([&] { vdev::serveSocket(relay, door); }).detach();
+
+  awaitFd(lifeline.get(), 0, kForever);
+  for (auto pause = 1ms; ::kill(program, 0) == 0 || !relay.idle(); pause = std::min(2 * pause, 500ms)) {
+    std::this_thread::sleep_for(pause);
+  }
+  std::error_code ignored;
+  fs::remove_all(folder, ignored);
+  ::_exit(0);
+}
+
+// The helper is a grandchild, so that the program can keep this process's id and has no child that it did not start.
+Result<std::string> startPrivateRelay() {
+  FARGPU_LET(host, chooseHost());
+  std::string folder = fs::absolute(fs::temp_directory_path()) / "fargpu-XXXXXX";
+  if (::mkdtemp(folder.data()) == nullptr) return Error::fromErrno("make " + folder);
+  const std::string path = folder + "/relay";
+  FARGPU_LET(door, listenLocal(path));
+  FARGPU_LET(lifeline, localPair());
+
+  const pid_t program = ::getpid(), child = ::fork();
+  if (child < 0) return Error::fromErrno("start the relay");
+  if (child == 0) {
+    lifeline[1] = Fd();
+    if (::fork() == 0) runHelper(std::move(host), door, lifeline[0], program, folder);
+    ::_exit(0);
+  }
+  ::waitpid(child, nullptr, 0);
+  ::fcntl(lifeline[1].get(), F_DUPFD, 100);  // Inherited, and clear of the numbers that shell scripts pick.
+  return path;
+}
+
+// Empties the file now, since each of the program's processes adds to it.
+Status sendTo(const char* variable, const std::string& path) {
+  if (!Fd(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)))
+    return Error::fromErrno("write " + path);
+  ::setenv(variable, fs::absolute(path).c_str(), 1);
+  return Ok{};
+}
+
+}  // namespace
+
+Status run(const RunOptions& options) {
+  if (options.command.empty()) return Error{"name the program to run: fargpu run -- PROGRAM ARGS..."};
+  if (options.stats) FARGPU_TRY(sendTo("FARGPU_STATS", *options.stats));
+  if (options.trace == "-") {
+    ::setenv("FARGPU_TRACE", "1", 1);
+  } else if (options.trace) {
+    FARGPU_TRY(sendTo("FARGPU_TRACE", *options.trace));
+  }
+
+  const std::string node = wire::nodePath();
+  if (node == wire::kDefaultNode && !wire::knock(node, wire::Knock::Purpose::kDescribe)) {
+    FARGPU_LET(socket, startPrivateRelay());
+    ::setenv("FARGPU_NODE", socket.c_str(), 1);
+  }
+
+  const char* others = std::getenv("LD_LIBRARY_PATH");
+  const std::string rest = others != nullptr && *others != '\0' ? std::string(":") + others : "";
+  ::setenv("LD_LIBRARY_PATH", (libraryFolder("fargpu").string() + rest).c_str(), 1);
+
+  std::vector<char*> arguments;
+  arguments.reserve(options.command.size() + 1);
+  for (const std::string& word : options.command) arguments.push_back(const_cast<char*>(word.c_str()));
+  arguments.push_back(nullptr);
+  ::execvp(arguments[0], arguments.data());
+  const int code = errno;
+  logLine(Error::fromCode("run " + options.command[0], code).message);
+  ::_exit(code == ENOENT ? 127 : 126);  // As a shell would.
+}
+
+}  // namespace fargpu::cli

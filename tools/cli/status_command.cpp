@@ -1,0 +1,93 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <nlohmann/json.hpp>
+
+#include "tools/cli/commands.h"
+#include "tools/cli/home.h"
+#include "transport/wire/door.h"
+
+namespace fargpu::cli {
+namespace {
+
+// Gathers each fact once, for both forms of output.
+struct Report {
+  nlohmann::ordered_json json;
+  std::string text;
+  bool healthy = true;
+
+  void line(std::string_view label, std::string_view value) { text += fmt::format("{:<10}{}\n", label, value); }
+};
+
+std::string limitText(std::uint64_t bytes) {
+  return bytes == 0 ? "" : fmt::format(", at most {:g} MiB", static_cast<double>(bytes) / kMiB);
+}
+
+void describeHost(Report& report, const std::optional<Pairing>& pairing) {
+  auto& host = report.json["host"];
+  if (!pairing) return report.line("host", "none is paired; `fargpu run` uses this machine");
+  const std::string address = pairing->invite.address.text();
+  const char* encryption = pairing->cleartext ? "none" : "TLS 1.3";
+  const Result<Admission> admission = applyTo(*pairing, false);
+  host = {
+      {"address", address}, {"name", pairing->invite.name}, {"encryption", encryption}, {"reachable", bool(admission)}};
+  report.line("host", fmt::format("{} as {}, encryption: {}", address, pairing->invite.name, encryption));
+  if (!admission) {
+    report.healthy = false;
+    host["error"] = admission.error().message;
+    return report.line("", admission.error().message);
+  }
+  host.update({{"gpus", admission->gpus}, {"memory_limit", admission->memory}, {"carrier", admission->carrier}});
+  report.line("gpus", fmt::format("{}{}", fmt::join(admission->gpus, ", "), limitText(admission->memory)));
+  report.line("backend", admission->carrier);
+}
+
+void describeNode(Report& report) {
+  const std::string path = wire::nodePath();
+  const auto entry = wire::knock(path, wire::Knock::Purpose::kDescribe);
+  std::error_code unreachable;
+  const bool absent = !std::filesystem::exists(path, unreachable) && !unreachable;
+  const std::string state = entry ? entry->text : absent ? "not attached" : entry.error().message;
+  report.json["node"] = {{"path", path}, {"attached", bool(entry)}, {"state", state}};
+  report.line("node", path + ": " + state);
+  report.json["relay"] = {{"carrier", describeCarrier()}};
+  report.line("relay", describeCarrier());
+}
+
+Status describeServing(Report& report, const Home& home) {
+  FARGPU_LET(serving, home.serving());
+  auto& json = report.json["serving"];
+  if (serving && serving->running) {
+    json = {{"address", serving->address.text()}, {"driver", serving->driver}, {"carrier", serving->carrier}};
+    report.line("serving", fmt::format("on {} with the driver '{}', over {}", serving->address.text(), serving->driver,
+                                       serving->carrier));
+  }
+  report.json["invites"] = nlohmann::ordered_json::array();
+  for (const std::string& name : home.grantNames()) {
+    FARGPU_LET(grant, home.grant(name));
+    if (!grant) continue;
+    report.json["invites"].push_back(
+        {{"name", name}, {"gpus", grant->gpus}, {"memory_limit", grant->memory}, {"expires", grant->expires}});
+    const std::string gpus = grant->gpus.empty() ? "all GPUs" : fmt::format("GPU {}", fmt::join(grant->gpus, ","));
+    report.line("invite",
+                fmt::format("{}: {}{}{}", name, gpus, limitText(grant->memory), grant->expired() ? ", expired" : ""));
+  }
+  return Ok{};
+}
+
+}  // namespace
+
+Status status(bool asJson) {
+  FARGPU_LET(home, Home::locate());
+  FARGPU_LET(pairing, home.pairing());
+  Report report;
+  describeHost(report, pairing);
+  describeNode(report);
+  FARGPU_TRY(describeServing(report, home));
+  fmt::print("{}",
+             asJson ? report.json.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n" : report.text);
+  if (!report.healthy) return Error{"the paired host cannot be used"};
+  return Ok{};
+}
+
+}  // namespace fargpu::cli
