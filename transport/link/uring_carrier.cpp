@@ -8,7 +8,8 @@
 namespace fargpu {
 namespace {
 
-// Keeps one receive posted, so that polling for input reads the completion queue and makes no system call.
+// One system call both sends and looks for input, and one both sleeps and receives. No receive stays posted while we
+// poll: it would complete by interrupting this thread, which costs more than asking.
 class UringCarrier final : public Carrier {
  public:
   // A worker's threads take turns at one ring, which rules out the single-issuer and cooperative modes.
@@ -40,9 +41,8 @@ class UringCarrier final : public Carrier {
     if (const Bytes bytes = outgoing.contents(); !posted_[kSend] && !bytes.empty()) {
       post(kSend, ::io_uring_prep_send, socket_, bytes.data(), bytes.size(), MSG_NOSIGNAL);
     }
-    if (!posted_[kReceive] && incoming.empty()) {
-      post(kReceive, ::io_uring_prep_recv, socket_, incoming.space().data(), incoming.space().size(), 0);
-    }
+    incoming_ = &incoming;
+    postReceive(MSG_DONTWAIT);
     if (::io_uring_sq_ready(&ring_) > 0) {
       const int submitted = ::io_uring_submit(&ring_);
       if (submitted < 0 && submitted != -EINTR && submitted != -EAGAIN) return connectionError(submitted);
@@ -57,12 +57,13 @@ class UringCarrier final : public Carrier {
       if (operation == kBell) continue;
       if (result <= 0 && result != -EINTR && result != -EAGAIN) return connectionError(result);
       if (result > 0) operation == kSend ? outgoing.drained(result) : incoming.filled(result);
-      moved = true;
+      moved = moved || result > 0;
     }
     return moved;
   }
 
   bool sleep(int bell, std::optional<Clock::duration> timeout) override {
+    postReceive(0);
     if (!posted_[kBell] && bell >= 0) post(kBell, ::io_uring_prep_poll_add, bell, POLLIN);
     const timespec wanted = toTimespec(timeout.value_or(Clock::duration{}));
     __kernel_timespec limit{wanted.tv_sec, wanted.tv_nsec};
@@ -88,7 +89,13 @@ class UringCarrier final : public Carrier {
     posted_[operation] = true;
   }
 
+  void postReceive(int flags) {
+    if (posted_[kReceive] || incoming_ == nullptr || !incoming_->empty()) return;
+    post(kReceive, ::io_uring_prep_recv, socket_, incoming_->space().data(), incoming_->space().size(), flags);
+  }
+
   int socket_;
+  Buffer* incoming_ = nullptr;
   io_uring ring_{};
   int problem_;
   std::array<bool, 3> posted_{};
