@@ -28,19 +28,23 @@ inline Outcome<> require(bool condition, CUresult otherwise = CUDA_ERROR_INVALID
   return Ok{};
 }
 
-// For the edges of the library: C entry points and its own threads.
+// For the edges of the library, which are its C entry points and its own threads: runs a body that returns an
+// Outcome<>, explains a failure on stderr, and lets no exception out.
 template <typename Body>
-Outcome<> withoutExceptions(const Body& body) noexcept {
+CUresult toStatus(const Body& body) noexcept {
   try {
-    return body();
+    const Outcome<> outcome = body();
+    if (outcome) return CUDA_SUCCESS;
+    explain(outcome.error().reason.c_str());
+    return outcome.error().code;
   } catch (const std::bad_alloc&) {
-    return Failure{CUDA_ERROR_OUT_OF_MEMORY};
+    return CUDA_ERROR_OUT_OF_MEMORY;
   } catch (const std::exception& exception) {
     explain(exception.what());
   } catch (...) {
     explain("an unknown exception");
   }
-  return Failure{CUDA_ERROR_UNKNOWN};
+  return CUDA_ERROR_UNKNOWN;
 }
 
 }  // namespace fargpu::soft

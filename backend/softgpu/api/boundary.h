@@ -8,14 +8,6 @@
 namespace fargpu::soft {
 
 template <typename Body>
-CUresult toStatus(const Body& body) noexcept {
-  const Outcome<> outcome = withoutExceptions(body);
-  if (outcome) return CUDA_SUCCESS;
-  explain(outcome.error().reason.c_str());
-  return outcome.error().code;
-}
-
-template <typename Body>
 CUresult withDriver(const Body& body) noexcept {
   Driver* driver = Driver::ifInitialized();
   return driver == nullptr ? CUDA_ERROR_NOT_INITIALIZED : toStatus([&] { return body(*driver); });

@@ -60,11 +60,8 @@ std::vector<Marker> Context::unfinished(bool blockingOnly) {
 
 void Context::run(const Work& work) noexcept {
   if (faulted()) return;
-  const Outcome<> outcome = withoutExceptions(work);
-  if (outcome) return;
-  explain(outcome.error().reason.c_str());
   CUresult healthy = CUDA_SUCCESS;
-  fault_.compare_exchange_strong(healthy, outcome.error().code);
+  fault_.compare_exchange_strong(healthy, toStatus(work));
 }
 
 Outcome<> Context::waitFor(const std::vector<Marker>& markers) {

@@ -95,7 +95,7 @@ void forEachLane(LaneMask lanes, Visit visit) {
   for (; lanes != 0; lanes &= lanes - 1) visit(static_cast<unsigned>(__builtin_ctz(lanes)));
 }
 
-constexpr LaneMask laneBit(unsigned lane) { return LaneMask{1} << lane; }
+constexpr LaneMask laneBit(unsigned lane) { return LaneMask{1} << lane % kLanes; }
 inline unsigned firstLane(LaneMask lanes) { return __builtin_ctz(lanes); }
 
 template <typename Predicate>

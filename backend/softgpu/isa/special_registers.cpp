@@ -78,7 +78,7 @@ Handler findSpecialRegister(std::string_view name, std::string_view component) {
   if (component == ".y") return Along<&Extent::y>::find(name);
   if (component == ".z") return Along<&Extent::z>::find(name);
   for (const auto& [known, handler] : kScalars) {
-    if (known == name) return handler;
+    if (known == name && component.empty()) return handler;
   }
   return nullptr;
 }

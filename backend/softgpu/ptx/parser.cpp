@@ -75,7 +75,7 @@ Statement parseLabelOrOperation(Lexer& lexer) {
   if (lexer.accept(":")) return parseLabel(lexer, operation.opcode);
   while (lexer.atDirective()) {
     const std::string_view modifier = operation.modifiers.emplace_back(lexer.next());
-    operation.text = {operation.opcode.data(), modifier.data() + modifier.size()};
+    operation.text = {operation.opcode.begin(), modifier.end()};
   }
   operation.operands = parseOperands(lexer, ";");
   return operation;
