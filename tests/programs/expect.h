@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdio>
+#include <cstdlib>
+
+// Ends the program at the first wrong result. _Exit, since other threads may be inside CUDA.
+inline void expectEqual(long long actual, long long expected, const char* what, const char* file, int line) {
+  if (actual == expected) return;
+  std::fprintf(stderr, "%s:%d: %s gave %lld, not %lld\n", file, line, what, actual, expected);
+  std::fflush(nullptr);
+  std::_Exit(1);
+}
+
+#define EXPECT_EQ(actual, expected) expectEqual(actual, expected, #actual, __FILE__, __LINE__)
+#define EXPECT(condition) expectEqual(static_cast<bool>(condition), true, #condition, __FILE__, __LINE__)
+// Success is 0 in the runtime and in the driver API.
+#define CUDA(call) expectEqual(call, 0, #call, __FILE__, __LINE__)
+// Flushed, so that the output shows how far a program got before it hung.
+#define RUN(part) (part(), std::puts(#part ": ok"), std::fflush(stdout))
