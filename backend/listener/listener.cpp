@@ -32,10 +32,6 @@ Result<Preamble> readPreamble(int socket) {
     if (preamble.magic != Preamble::kMagic) return Error{"it does not speak fargpu's protocol"};
     left = left.subspan(size);
   }
-  if (preamble.version != kProtocolVersion) {
-    return Error{
-        fmt::format("it speaks version {} of the protocol, and we speak {}", preamble.version, kProtocolVersion)};
-  }
   return preamble;
 }
 
@@ -142,6 +138,12 @@ Status Listener::admit(Fd socket, Stranger& stranger) {
 
   auto stream = std::make_unique<Stream>(std::move(socket));
   FARGPU_LET(application, receiveApplication(*stream, key_, Clock::now() + kSetUpTime));
+  if (preamble.version != kProtocolVersion) {
+    return refuse(
+        *stream,
+        {fmt::format("the client speaks version {} of the protocol, and the host version {}; upgrade the older",
+                     preamble.version, kProtocolVersion)});
+  }
   const Result<Grant> grant = authenticate(application);
   const Result<worker::Gpus> gpus = grant ? grantedGpus(*grant) : grant.error();
   if (!gpus) return refuse(*stream, gpus.error());
@@ -191,7 +193,10 @@ std::string Listener::supervise(WorkerProcess& process, Accounts::Share& share, 
     if (Clock::now() >= nextCheck) {
       nextCheck = Clock::now() + 1s;
       // A record that cannot be read just now is no reason to end running work.
-      if (settings_.findGrant(application.name) && !authenticate(application)) return "was ended with its invite";
+      if (settings_.findGrant(application.name) && !authenticate(application)) {
+        if (sendPacket(process.lanes(), bytesOf(worker::kInviteEnded))) awaitFd(process.ledger(), 0, 1s);
+        return "was ended with its invite";
+      }
     }
     if (!awaitFd(process.ledger(), POLLIN, 1s)) continue;
     worker::Charge charge;

@@ -5,51 +5,86 @@ namespace {
 
 using Header = wire::RequestHeader;
 
-bool mustWait(wire::Order order, wire::Order held) { return (order & held) != 0 || held == wire::order::kBarrier; }
+enum class Resource : std::uint8_t { kEverything, kLane, kBlockingStreams, kStream, kEvent };
 
-// The bulk lane is one queue of bytes, so a request that reads it holds it whatever the program's mask says.
-Backlog::Batch batchFor(const Header& request) {
-  const wire::Order lane = wire::laneFor(request.payloadBytes) == kBulkLane ? wire::order::kBulkLane : 0;
-  const bool waited = (request.flags & Header::kWaited) != 0;
-  const bool passable = waited && (request.flags & Header::kKeepsOrder) == 0;
-  return {request.order | lane, (passable ? 0 : request.order) | lane, waited};
+struct Use {
+  std::uint64_t resource;
+  bool sole;
+  bool holds;  // Whether later requests wait for it. It waits for earlier ones either way.
+};
+
+template <typename Visit>
+void forEachUse(const Header& request, Visit visit) {
+  const auto key = [](Resource kind, wire::Id id = 0) { return std::uint64_t{id} << 8 | static_cast<unsigned>(kind); };
+  const bool holds = !request.has(Header::kWaited) || request.has(Header::kKeepsOrder);
+  visit(Use{key(Resource::kEverything), request.has(Header::kBarrier), holds});
+  if (wire::laneFor(request.payloadBytes) == kBulkLane) visit(Use{key(Resource::kLane), true, true});
+  if (request.has(Header::kBlockingStream)) {
+    visit(Use{key(Resource::kBlockingStreams, request.context), request.stream == 0, holds});
+  }
+  if (request.stream != 0) visit(Use{key(Resource::kStream, request.stream), true, holds});
+  for (const wire::Id event : request.events) {
+    if (event != 0) visit(Use{key(Resource::kEvent, event), true, holds});
+  }
 }
 
 }  // namespace
 
-Backlog::Handle Backlog::addStalled(const Header& request) {
-  Batch batch = batchFor(request);
-  batch.running = true;
-  held_ |= batch.holds;
-  return batches_.insert(batches_.end(), std::move(batch));
+template <typename Visit>
+void Backlog::forEachPredecessor(const Header& request, Visit visit) const {
+  forEachUse(request, [&](Use use) {
+    const auto found = users_.find(use.resource);
+    if (found == users_.end()) return;
+    if (found->second.sole != nullptr) visit(found->second.sole);
+    if (!use.sole) return;
+    for (Entry* sharer : found->second.sharing) visit(sharer);
+  });
 }
 
-bool Backlog::hold(Bytes frame) {
-  const Batch batch = batchFor(loadAt<Header>(frame.data()));
-  if (!mustWait(batch.order, held_)) return false;
+Backlog::Entry* Backlog::add(const Header& request) {
+  Entry& entry = entries_.emplace_back(Entry{.header = request});
+  entry.place = std::prev(entries_.end());
+  forEachUse(request, [&](Use use) {
+    if (!use.holds) return;
+    Users& users = users_[use.resource];
+    if (use.sole) {
+      users = {.sole = &entry};
+    } else {
+      users.sharing.insert(&entry);
+    }
+  });
+  return &entry;
+}
 
-  // A run of like requests, such as one stream's launches, stays together and is run at full speed.
-  const Batch& last = batches_.back();
-  if (last.running || last.waited || batch.waited || last.order != batch.order) batches_.push_back(batch);
-  std::vector<std::byte>& frames = batches_.back().frames;
-  frames.insert(frames.end(), frame.begin(), frame.end());
+Backlog::Entry* Backlog::addStalled(const Header& request) { return add(request); }
+
+bool Backlog::hold(Bytes frame) {
+  const auto request = loadAt<Header>(frame.data());
+  std::vector<Entry*> predecessors;
+  forEachPredecessor(request, [&](Entry* each) { predecessors.push_back(each); });
+  if (predecessors.empty()) return false;
+
+  Entry* entry = add(request);
+  entry->frame.assign(frame.begin(), frame.end());
+  entry->waitsFor = predecessors.size();
+  for (Entry* each : predecessors) each->followers.push_back(entry);
   bytes_ += frame.size();
-  held_ |= batch.holds;
   return true;
 }
 
-std::vector<Backlog::Handle> Backlog::finish(Handle batch) {
-  bytes_ -= batch->frames.size();
-  batches_.erase(batch);
-  std::vector<Handle> ready;
-  held_ = 0;
-  for (auto each = batches_.begin(); each != batches_.end(); ++each) {
-    if (!each->running && !mustWait(each->order, held_)) {
-      each->running = true;
-      ready.push_back(each);
-    }
-    held_ |= each->holds;
-  }
+std::vector<Backlog::Entry*> Backlog::finish(Entry* entry) {
+  forEachUse(entry->header, [&](Use use) {
+    const auto found = users_.find(use.resource);
+    if (found == users_.end()) return;
+    Users& users = found->second;
+    if (users.sole == entry) users.sole = nullptr;
+    users.sharing.erase(entry);
+    if (users.sole == nullptr && users.sharing.empty()) users_.erase(found);
+  });
+  std::vector<Entry*> ready = std::move(entry->followers);
+  std::erase_if(ready, [](Entry* follower) { return --follower->waitsFor > 0; });
+  bytes_ -= entry->frame.size();
+  entries_.erase(entry->place);
   return ready;
 }
 

@@ -45,36 +45,51 @@ CuResult<Completions::Watch> Completions::reserve(const wire::RequestHeader& req
   }
   const auto place = staging.space.take(roundUp(size, kStagingAlignment));
   if (!place) return CUDA_ERROR_OUT_OF_MEMORY;
-  const Watch download{.request = request,
-                       .event = staging.spareEvents.back(),
-                       .staged = bytesAt(reinterpret_cast<void*>(*place), size)};
+  const Watch copy{
+      .request = request, .event = staging.spareEvents.back(), .staged = {reinterpret_cast<std::byte*>(*place), size}};
   staging.spareEvents.pop_back();
-  ++staging.downloads;
-  return download;
+  ++staging.copies;
+  return copy;
 }
 
-void Completions::release(const Watch& download) {
+void Completions::release(const Watch& copy) {
   const std::lock_guard lock(mutex_);
-  Staging& staging = staging_[download.request.context];
-  staging.space.give(reinterpret_cast<std::uint64_t>(download.staged.data()),
-                     roundUp(download.staged.size(), kStagingAlignment));
-  staging.spareEvents.push_back(download.event);
-  --staging.downloads;
+  Staging& staging = staging_[copy.request.context];
+  staging.space.give(reinterpret_cast<std::uint64_t>(copy.staged.data()),
+                     roundUp(copy.staged.size(), kStagingAlignment));
+  staging.spareEvents.push_back(copy.event);
+  --staging.copies;
+}
+
+template <typename Start>
+CuResult<bool> Completions::stage(const wire::RequestHeader& request, std::size_t size, CUstream stream, Start start) {
+  if (size > kStagingBytes) return false;
+  CuResult<Watch> copy = reserve(request, size);
+  if (!copy) return false;
+  CUresult result = start(*copy);
+  if (result == CUDA_SUCCESS) result = driver_.cuEventRecord(copy->event, stream);
+  if (result != CUDA_SUCCESS) {
+    release(*copy);
+    return result;
+  }
+  watch(*copy);
+  return true;
 }
 
 CuResult<bool> Completions::stageDownload(const wire::RequestHeader& request, CUdeviceptr from, std::size_t size,
                                           CUstream stream) {
-  if (size > kStagingBytes) return false;
-  const CuResult<Watch> download = reserve(request, size);
-  if (!download) return false;
-  CUresult result = driver_.cuMemcpyDtoHAsync_v2(const_cast<std::byte*>(download->staged.data()), from, size, stream);
-  if (result == CUDA_SUCCESS) result = driver_.cuEventRecord(download->event, stream);
-  if (result != CUDA_SUCCESS) {
-    release(*download);
-    return result;
-  }
-  watch(*download);
-  return true;
+  return stage(request, size, stream, [&](Watch& copy) {
+    copy.download = true;
+    return driver_.cuMemcpyDtoHAsync_v2(copy.staged.data(), from, size, stream);
+  });
+}
+
+CuResult<bool> Completions::stageUpload(const wire::RequestHeader& request, CUdeviceptr to, Bytes bytes,
+                                        CUstream stream) {
+  return stage(request, bytes.size(), stream, [&](const Watch& copy) {
+    copyBytes(copy.staged.data(), bytes);
+    return driver_.cuMemcpyHtoDAsync_v2(to, copy.staged.data(), bytes.size(), stream);
+  });
 }
 
 void Completions::noteDownloadSent() {
@@ -133,7 +148,7 @@ bool Completions::report() {
       events.push_back({each.eventId, each.request.ticket});
       continue;
     }
-    if (each.result == CUDA_SUCCESS) sendDownload(each);
+    if (each.download && each.result == CUDA_SUCCESS) sendDownload(each);
     release(each);
   }
   for (Bytes left = std::as_bytes(std::span(events)); !left.empty();) {
@@ -160,9 +175,9 @@ bool Completions::trySettle() {
 
 void Completions::closeContext(wire::Id context) {
   std::unique_lock lock(mutex_);
-  const bool downloading = staging_[context].downloads > 0;
+  const bool copying = staging_[context].copies > 0;
   lock.unlock();
-  if (downloading) driver_.cuCtxSynchronize();
+  if (copying) driver_.cuCtxSynchronize();
 
   const std::lock_guard reporting(reporting_);
   report();

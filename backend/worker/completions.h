@@ -10,7 +10,7 @@
 
 namespace fargpu::worker {
 
-// Watches work that the program did not wait for: recorded events, and downloads into pinned memory.
+// Watches work that the program did not wait for: recorded events, and copies through staging memory.
 // It polls events, because host functions run one at a time and are skipped after a fault.
 class Completions {
  public:
@@ -24,10 +24,13 @@ class Completions {
   // Starts a copy into pinned staging memory, to be sent when it is done. False if there is no room for it.
   CuResult<bool> stageDownload(const wire::RequestHeader& request, CUdeviceptr from, std::size_t size, CUstream stream);
 
+  // The same for an upload, whose bytes are set aside first.
+  CuResult<bool> stageUpload(const wire::RequestHeader& request, CUdeviceptr to, Bytes bytes, CUstream stream);
+
   // A download that was sent some other way, and that later replies must wait behind.
   void noteDownloadSent();
 
-  // Finishes the current context's downloads and drops what we keep for it, before it is destroyed.
+  // Finishes the current context's copies and drops what we keep for it, before it is destroyed.
   void closeContext(wire::Id context);
 
   // Reports all that has finished. Returns how far the bulk lane must be read before the program may learn of that.
@@ -43,15 +46,16 @@ class Completions {
     wire::RequestHeader request;
     std::uint64_t serial = 0;
     CUevent event = nullptr;
-    wire::Id eventId = 0;  // Of the program's event; 0 for a download, which has one of ours.
-    Bytes staged;
+    wire::Id eventId = 0;  // Of the program's event; 0 for a copy, which has one of ours.
+    MutableBytes staged;
+    bool download = false;
     CUresult result = CUDA_SUCCESS;
   };
   struct Staging {
     void* memory = nullptr;
     RangeAllocator space;
     std::vector<CUevent> spareEvents;
-    std::size_t downloads = 0;
+    std::size_t copies = 0;
   };
 
   void watch(Watch watch);
@@ -59,7 +63,9 @@ class Completions {
   std::vector<Watch> collectFinished();
   bool report();
   void sendDownload(const Watch& download);
-  void release(const Watch& download);
+  void release(const Watch& copy);
+  template <typename Start>
+  CuResult<bool> stage(const wire::RequestHeader& request, std::size_t size, CUstream stream, Start start);
   CuResult<Watch> reserve(const wire::RequestHeader& request, std::size_t size);
 
   const Driver& driver_;

@@ -53,13 +53,13 @@ CUresult Job::enterContext() {
 void Job::forgetCurrentContext() { current.known = false; }
 
 void Job::answer(CUresult result) {
-  if ((header_.flags & Flags::kObserves) != 0 && result != CUDA_ERROR_NOT_READY) {
+  if (header_.has(Flags::kObserves) && result != CUDA_ERROR_NOT_READY) {
     bulkPosition_ = std::max(bulkPosition_, session_.completions.settle());
   }
   // A driver explains a failure on stderr, if it does at all.
-  if ((header_.flags & Flags::kObserves) != 0 || result != CUDA_SUCCESS) session_.output.forward(session_.outbox);
+  if (header_.has(Flags::kObserves) || result != CUDA_SUCCESS) session_.output.forward(session_.outbox);
 
-  if ((header_.flags & Flags::kWaited) != 0) {
+  if (header_.has(Flags::kWaited)) {
     Notice reply = noticeAbout(header_, Notice::Kind::kReply, result);
     reply.bulkPosition = bulkPosition_;
     session_.outbox.post(reply, encoder_ ? encoder_->bytes() : Bytes{});

@@ -16,6 +16,8 @@ using Lanes = std::array<std::unique_ptr<Stream>, kLaneCount>;
 constexpr int kMaxLaneAttempts = 16;
 constexpr uid_t kNobody = 65534;
 
+constinit std::atomic<Scheduler*> running = nullptr;
+
 // A kernel may reach this process's memory, so it runs as the tenant's code would.
 Status dropPrivileges() {
   struct stat gpu{};
@@ -44,6 +46,8 @@ Result<Lanes> acceptLanes(const Setup& setup) {
       LaneIndex lane{};
       auto fds = receivePacket(kLanesFd, mutableBytesOf(lane), kForever);
       if (!fds) ::_exit(0);  // The listener has gone.
+      if (Scheduler* scheduler = running; lane == kInviteEnded && scheduler != nullptr)
+        scheduler->end("the invite was revoked, or has expired");
       if (fds->size() != 1 || lane >= kLaneCount || attempts >= kMaxLaneAttempts) continue;
       std::thread([arrivals, &setup, lane, stream = std::make_unique<Stream>(std::move(fds->front()))]() mutable {
         if (!acceptLane(*stream, setup.sessionKey)) return;
@@ -81,6 +85,7 @@ Error serveSession(const std::string& driverPath) {
 
   Session session(driver, setup, endpoint);
   Scheduler scheduler(session, control);
+  running = &scheduler;
   std::thread([&] {
     const Error problem = bulk.run();
     if (!wire::isMalformed(problem)) ::_exit(0);

@@ -13,6 +13,11 @@ constexpr Clock::duration kTick = 1ms;  // A request that spans a whole tick has
 constexpr int kIdleTicks = 100;
 constexpr unsigned kRequestsBetweenPumps = 64;
 
+// At the first size of backlog the program is told to slow down. One that does has at most a ring's worth more on its
+// way, so only one that does not can reach the second, where we stop reading.
+constexpr std::size_t kCongestedBytes = 256 * kKiB;
+constexpr std::size_t kFullBytes = 4 * kRingBytes[kControlLane];
+
 }  // namespace
 
 void Scheduler::run() {
@@ -50,35 +55,51 @@ bool Scheduler::runWatched(Leadership& leader, const Header& request, Work&& wor
   if (watchdogAsleep_ && watchdogAsleep_.exchange(false)) watchdogAsleep_.notify_one();
 
   // When other threads are making calls, one's wait must not cost them even a tick.
-  constexpr unsigned kSharedWait = Header::kShared | Header::kObserves;
-  if ((request.flags & kSharedWait) == kSharedWait) guarded([&] { depose(turn); });
+  if (request.has(Header::kShared) && request.has(Header::kObserves)) guarded([&] { depose(turn); });
 
   guarded(std::ref(work));
   if (turn_.compare_exchange_strong(turn, turn + 1)) return true;
   std::unique_lock lock(mutex_);
-  const std::optional<Backlog::Handle> stalled = leader.stalled;
+  Backlog::Entry* stalled = leader.stalled;
   lock.unlock();
-  if (stalled) drain(*stalled);
+  drain(stalled);
   return false;
 }
 
-// Runs `batch`, and then one of the batches that it was holding back; others get threads of their own.
-void Scheduler::drain(Backlog::Handle batch) {
-  for (;;) {
-    for (Bytes frames = batch->frames; !frames.empty() && !ending_;) {
-      const Bytes frame = frames.first(loadAt<Header>(frames.data()).frameBytes());
-      guarded([&] { Job::run(session_, frame); });
-      frames = frames.subspan(frame.size());
-    }
+bool Scheduler::hold(Bytes frame) {
+  if (!stalls_) return false;
+  const std::lock_guard lock(mutex_);
+  const bool held = backlog_.hold(frame);
+  backlogChanged();
+  return held;
+}
+
+// Runs `entry` unless it has run, and then one of those that it was holding back; others get threads of their own.
+void Scheduler::drain(Backlog::Entry* entry) {
+  while (!ending_) {
+    if (!entry->frame.empty()) guarded([&] { Job::run(session_, entry->frame); });
     const std::lock_guard lock(mutex_);
-    const std::vector<Backlog::Handle> ready = backlog_.finish(batch);
-    stalls_ = !backlog_.empty();
-    const bool roomAgain = backlogFull_.exchange(backlog_.full()) && !backlogFull_;
-    if (roomAgain || session_.completions.watching()) session_.endpoint[kControlLane].wakePump();
-    if (ready.empty()) return;
-    for (const Backlog::Handle other : std::span(ready).subspan(1)) pool_.start([this, other] { drain(other); });
-    batch = ready.front();
+    const std::vector<Backlog::Entry*> ready = backlog_.finish(entry);
+    backlogChanged();
+    if (ready.empty()) break;
+    for (Backlog::Entry* other : std::span(ready).subspan(1)) pool_.start([this, other] { drain(other); });
+    entry = ready.front();
   }
+  if (session_.completions.watching()) session_.endpoint[kControlLane].wakePump();
+}
+
+// With `mutex_` held.
+void Scheduler::backlogChanged() {
+  stalls_ = !backlog_.empty();
+  backlogFull_ = backlog_.bytes() > kFullBytes;
+  const bool congested = backlog_.bytes() > (congested_ ? kCongestedBytes / 2 : kCongestedBytes);
+  if (congested_.exchange(congested) != congested) pool_.start([this] { reportCongestion(); });
+}
+
+// Says how things stand now, so the last report is right in whatever order they run.
+void Scheduler::reportCongestion() {
+  const std::lock_guard lock(reportingCongestion_);
+  session_.outbox.post({.kind = Notice::Kind::kCongested, .result = congested_ ? 1 : 0});
 }
 
 // The one place that checks a request's lengths. Empty if no whole request has come.
@@ -107,14 +128,7 @@ void Scheduler::lead() {
     const Bytes frame = nextRequest(leader);
     bool moved = !frame.empty();
     if (moved) {
-      std::unique_lock lock(mutex_, std::defer_lock);
-      if (stalls_) lock.lock();
-      const bool held = lock.owns_lock() && backlog_.hold(frame);
-      if (lock.owns_lock()) {
-        backlogFull_ = backlog_.full();
-        lock.unlock();
-      }
-      if (!held && !runWatched(leader, loadAt<Header>(frame.data()), [&] { Job::run(session_, frame); })) return;
+      if (!hold(frame) && !runWatched(leader, loadAt<Header>(frame.data()), [&] { Job::run(session_, frame); })) return;
       idleSince = {};
       backoff.restart();
       if (++sincePump < kRequestsBetweenPumps && !control_.hasOutput()) continue;
@@ -135,9 +149,9 @@ void Scheduler::lead() {
 bool Scheduler::pump() {
   const Result<bool> moved = control_.step();
   if (moved) return *moved;
-  // The usual way for a session to end is that its connection does.
-  if (wire::isMalformed(moved.error())) logLine("ended a session: " + moved.error().message);
-  ::_exit(0);
+  if (!wire::isMalformed(moved.error())) ::_exit(0);  // The usual way for a session to end is that its connection does.
+  end(moved.error().message);
+  return false;
 }
 
 // Polls for completions less often the longer they take. While any request is stalled the sleep is timed too, since
@@ -177,7 +191,8 @@ void Scheduler::sayFarewell() {
   // Another thread posts it, as the lane may be full.
   pool_.start([&] { session_.outbox.post({.kind = Notice::Kind::kFarewell}, std::as_bytes(std::span(reason))); });
   for (const auto deadline = Clock::now() + 200ms; Clock::now() < deadline;) {
-    if (!pump() && !control_.sleep(kTick)) break;
+    std::ignore = control_.step();  // What arrives no longer matters, even if it is malformed.
+    std::this_thread::sleep_for(kTick);
   }
   ::_exit(1);
 }

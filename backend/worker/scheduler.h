@@ -23,7 +23,7 @@ class Scheduler {
  private:
   struct Leadership {
     std::vector<std::byte> frame;  // A stalled request must not pin the ring.
-    std::optional<Backlog::Handle> stalled;
+    Backlog::Entry* stalled = nullptr;
   };
 
   void lead();
@@ -31,7 +31,10 @@ class Scheduler {
   template <typename Work>
   bool runWatched(Leadership& leader, const wire::RequestHeader& request, Work&& work);
   void depose(std::uint64_t turn);
-  void drain(Backlog::Handle batch);
+  bool hold(Bytes frame);
+  void drain(Backlog::Entry* entry);
+  void backlogChanged();
+  void reportCongestion();
   void guarded(const std::function<void()>& work);
   bool pump();
   void rest(Clock::duration idle);
@@ -50,7 +53,8 @@ class Scheduler {
   std::mutex mutex_;  // Guards the next two.
   Backlog backlog_;
   std::string farewell_;
-  std::atomic<bool> stalls_ = false, backlogFull_ = false, ending_ = false;
+  std::atomic<bool> stalls_ = false, congested_ = false, backlogFull_ = false, ending_ = false;
+  std::mutex reportingCongestion_;
 };
 
 }  // namespace fargpu::worker

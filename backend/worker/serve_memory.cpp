@@ -65,7 +65,7 @@ CUresult serve::free(Job& job) {
   lock.unlock();
 
   // The program takes a reply as word that the context is idle, which the driver's free does not promise.
-  const bool observes = (job.header().flags & wire::RequestHeader::kObserves) != 0;
+  const bool observes = job.header().has(wire::RequestHeader::kObserves);
   const CUresult finished = observes ? job.driver().cuCtxSynchronize() : CUDA_SUCCESS;
   const CUresult freed = job.driver().cuMemFree_v2(address);
   session.quota.giveBack(size);
@@ -87,7 +87,14 @@ CUresult serve::upload(Job& job) {
   FARGPU_LET(stream, job.stream());
   CUdeviceptr to = in.getAddress();
   FARGPU_CHECK(job.checkRange(to, job.header().payloadBytes));
+  // Behind other work that copy would wait, and keep the bulk lane from every other stream meanwhile.
+  const bool behindWork = wire::laneFor(job.header().payloadBytes) == kBulkLane &&
+                          job.driver().cuStreamQuery(stream) == CUDA_ERROR_NOT_READY;
   for (Bytes part; !(part = job.nextPayload()).empty(); to += part.size()) {
+    if (behindWork) {
+      FARGPU_LET(staged, job.session().completions.stageUpload(job.header(), to, part, stream));
+      if (staged) continue;
+    }
     FARGPU_CHECK(job.driver().cuMemcpyHtoDAsync_v2(to, part.data(), part.size(), stream));
   }
   return in.getFinish() ? job.driver().cuStreamSynchronize(stream) : CUDA_SUCCESS;
@@ -100,7 +107,7 @@ CUresult serve::download(Job& job) {
   FARGPU_CHECK(job.checkRange(in.getAddress(), in.getSize()));
 
   Completions& completions = job.session().completions;
-  const bool waited = (job.header().flags & wire::RequestHeader::kWaited) != 0;
+  const bool waited = job.header().has(wire::RequestHeader::kObserves);
   if (!waited) {
     FARGPU_LET(staged, completions.stageDownload(job.header(), in.getAddress(), in.getSize(), stream));
     if (staged) return CUDA_SUCCESS;

@@ -11,6 +11,9 @@ namespace fargpu::worker {
 inline constexpr int kLedgerFd = 3;  // Brings the Setup; then each Charge gets a Balance.
 inline constexpr int kLanesFd = 4;   // Brings connections, each with its LaneIndex. The worker ends when it closes.
 
+// Sent in place of a lane. The worker has a moment to tell its program before it is killed.
+inline constexpr auto kInviteEnded = static_cast<LaneIndex>(0xff);
+
 inline constexpr std::size_t kMaxGpus = 64;
 
 struct Gpu {

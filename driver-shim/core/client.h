@@ -62,7 +62,6 @@ class Client final : private Session::Listener {
   bool launchBlocking = false;
 
   StringMap<std::string> answers;  // Those that no setting changes.
-  unsigned streamsMade = 0, eventsMade = 0;
   unsigned long long contextsOpened = 0;
 
   // For telling the worker when one thread's wait could hold up another thread.

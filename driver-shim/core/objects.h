@@ -38,7 +38,6 @@ struct Context;
 struct Object {
   Id id = 0;
   ObjectKind kind{};
-  wire::Order order = 0;
   Ref<Context> context;  // Null for contexts, libraries and kernels.
 };
 

@@ -26,7 +26,8 @@ Request::Request(Call& call, std::uint16_t id, Bytes payload)
 }
 
 Id Request::usesObject(const Object& object) {
-  header_.order |= object.order;
+  if (object.kind == ObjectKind::kStream) header_.stream = object.id;
+  if (object.kind == ObjectKind::kEvent) header_.events[header_.events[0] == 0 ? 0 : 1] = object.id;
   if (!context_) context_ = object.context;
   return object.id;
 }
@@ -34,7 +35,8 @@ Id Request::usesObject(const Object& object) {
 Id Request::uses(const Ref<Stream>& stream) {
   stream_ = stream;
   context_ = stream->context;
-  return header_.stream = usesObject(*stream);
+  if ((stream->flags & CU_STREAM_NON_BLOCKING) == 0) header_.flags |= Header::kBlockingStream;
+  return usesObject(*stream);
 }
 
 Id Request::uses(const Ref<Function>& function) {
@@ -66,7 +68,6 @@ CUresult Request::send() {
   }
 
   const bool bulk = wire::laneFor(payload_.size()) == kBulkLane;
-  if (bulk) header_.order |= wire::order::kBulkLane;
   const Bytes body = encoded();
   header_.bodyBytes = static_cast<std::uint32_t>(body.size());
   if (!download_.empty()) session_.downloads().expect(ticket(), download_);
@@ -78,14 +79,15 @@ CUresult Request::send() {
 
 // An observing request adds nothing that a later synchronisation would have to wait for.
 void Request::noteQueued() {
-  if (!context_ || (header_.flags & Header::kObserves) != 0) return;
-  if ((header_.flags & Header::kWaited) == 0) context_->lastTicket = ticket_;
+  if (!context_ || header_.has(Header::kObserves)) return;
+  if (!header_.has(Header::kWaited)) context_->lastTicket = ticket_;
   if (!stream_ || !addsWork_) return;
   stream_->lastTicket = ticket_;
   if (!std::exchange(stream_->busy, true)) context_->busyStreams.push_back(stream_);
 }
 
-CUresult Request::queue() { return call_.client().launchBlocking ? ask() : send(); }
+// Under congestion the thread that caused it waits, as it would in a full driver queue, and others go on.
+CUresult Request::queue() { return call_.client().launchBlocking || session_.congested() ? ask() : send(); }
 
 CUresult Request::awaitReply() {
   const Observer& observer = call_.process().observer;
@@ -102,18 +104,23 @@ CUresult Request::awaitReply() {
 CUresult Request::ask() {
   header_.flags |= Header::kWaited;
   session_.expect(ticket(), reply_);
-  const auto forget = kj::defer([&] { session_.forget(ticket()); });
+  const bool observes = header_.has(Header::kObserves);
+  const auto forget = kj::defer([&] {
+    session_.forget(ticket());
+    if (observes || !reply_.arrived || reply_.header.result != CUDA_SUCCESS) session_.downloads().cancel(ticket());
+  });
   FARGPU_CHECK(send());
   ++call_.roundTrips;
   FARGPU_CHECK(awaitReply());
 
   const auto result = static_cast<CUresult>(reply_.header.result);
-  if (result == CUDA_SUCCESS && session_.downloads().pending(ticket())) throw wire::Malformed("a download is short");
+  if (observes && result == CUDA_SUCCESS && session_.downloads().pending(ticket()))
+    throw wire::Malformed("a download is short");
   if (!context_) return result;
   if (isSticky(result) && context_->sticky == CUDA_SUCCESS) context_->sticky = result;
-  if (result != CUDA_SUCCESS || (header_.flags & Header::kObserves) == 0) return result;
+  if (result != CUDA_SUCCESS || !observes) return result;
 
-  if (!stream_ && header_.order != wire::order::kBarrier) return result;  // It waited for an event.
+  if (!stream_ && !header_.has(Header::kBarrier)) return result;  // It waited for an event.
   context_->settle(stream_.get(), ticket_);
   return context_->takeFailure(stream_.get());
 }

@@ -23,7 +23,7 @@ class Request {
   Id uses(const Ref<Context>& context);
   Id creates(const Object& object) { return usesObject(object); }
 
-  void barrier() { header_.order = wire::order::kBarrier; }
+  void barrier() { header_.flags |= wire::RequestHeader::kBarrier; }
   void observes() { header_.flags |= wire::RequestHeader::kObserves; }
 
   // Leaves the stream as idle as it was: the request waits for its own work, on the worker.

@@ -12,6 +12,9 @@ namespace fargpu::shim {
 using namespace std::chrono_literals;
 using Kind = wire::NoticeHeader::Kind;
 
+// A program that only queues calls must still hear of congestion and failures.
+constexpr std::uint64_t kRequestsBetweenReads = 16;
+
 Result<std::unique_ptr<Endpoint>> Session::openEndpoint() {
   FARGPU_LET(entry, wire::knock(wire::nodePath(), wire::Knock::Purpose::kSession));
   if (entry.fds.size() != 1 + kLaneCount)
@@ -96,6 +99,9 @@ void Session::handle(const wire::NoticeHeader& notice, Bytes body) {
         listener_.eventCompleted(loadAt<wire::Completion>(body.data()), notice.bulkPosition);
       }
       return;
+    case Kind::kCongested:
+      congested_ = notice.result != 0;
+      return;
     case Kind::kFarewell:
       return lose("the GPU host ended the session: " +
                   std::string(reinterpret_cast<const char*>(body.data()), body.size()));
@@ -104,6 +110,7 @@ void Session::handle(const wire::NoticeHeader& notice, Bytes body) {
 }
 
 CUresult Session::awaitRoom(Lock& lock, std::size_t payloadBytes) {
+  if (sent_ % kRequestsBetweenReads == 0) readNotices();
   const bool needsBulkLane = wire::laneFor(payloadBytes) == kBulkLane;
   FARGPU_CHECK(await(lock, [&] {
     return (*endpoint_)[kControlLane].space().size() >= wire::kMaxRequestBytes && !(needsBulkLane && bulkLaneTaken_);
@@ -136,11 +143,6 @@ CUresult Session::sendBulk(Lock& lock, Bytes payload) {
   bulkLaneTaken_ = false;
   endpoint_->notify();
   return CUDA_SUCCESS;
-}
-
-void Session::forget(std::uint32_t ticket) {
-  replies_.erase(ticket);
-  downloads_.cancel(ticket);
 }
 
 void Session::serveDownloads(std::mutex& mutex) {

@@ -59,6 +59,8 @@ class Session {
   void poll(Lock& lock);
   void readNotices();
   bool lost();
+  void lose(std::string_view reason);
+  bool congested() const { return congested_; }
 
   // A request may be built once this returns, and must be sent before the lock is next released.
   CUresult awaitRoom(Lock& lock, std::size_t payloadBytes);
@@ -69,7 +71,7 @@ class Session {
 
   // `reply` is filled in by whichever thread reads it, until it is forgotten.
   void expect(std::uint32_t ticket, Reply& reply) { replies_[ticket] = &reply; }
-  void forget(std::uint32_t ticket);
+  void forget(std::uint32_t ticket) { replies_.erase(ticket); }
   bool delivered(std::uint64_t bulkPosition) { return (*endpoint_)[kBulkLane].consumed() >= bulkPosition; }
 
   Downloads& downloads() { return downloads_; }
@@ -87,7 +89,6 @@ class Session {
   void sleep(Lock& lock, std::uint64_t seen);
   void readLane(LaneIndex lane);
   void handle(const wire::NoticeHeader& notice, Bytes body);
-  void lose(std::string_view reason);
   void runService(std::mutex& mutex);
 
   std::unique_ptr<Endpoint> endpoint_;
@@ -98,6 +99,7 @@ class Session {
   std::uint64_t sent_ = 0;
   bool bulkLaneTaken_ = false;
   bool lost_ = false;
+  bool congested_ = false;
   int waiters_ = 0;
   Clock::time_point nextLivenessCheck_;
   bool serviceStarted_ = false;

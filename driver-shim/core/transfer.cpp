@@ -71,7 +71,8 @@ CUresult download(Call& call, const Ref<Stream>& stream, MutableBytes to, CUdevi
   body.setSize(to.size());
   request.uses(stream);
   request.downloadsTo(to);
-  if (when == Return::kWhenDone || call.client().memory.findPinned(to.data()) == nullptr) {
+  if (when == Return::kWhenDone || call.client().launchBlocking ||
+      call.client().memory.findPinned(to.data()) == nullptr) {
     request.observes();
     return request.ask();
   }

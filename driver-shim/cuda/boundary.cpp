@@ -10,12 +10,28 @@ extern "C" __attribute__((visibility("default"))) void fargpuIsShim() {}
 
 namespace fargpu::shim {
 
+namespace {
+
+// Only a reply can fail to decode, and a host that sends one cannot be trusted with more.
+CUresult loseSession(const std::string& flaw) {
+  Process& process = Process::get();
+  const Lock lock(process.mutex);
+  if (process.client) process.client->session.lose("the GPU host sent a malformed frame: " + flaw);
+  return kSessionLost;
+}
+
+}  // namespace
+
 CUresult reportUnexpected() noexcept {
   try {
     try {
       throw;
     } catch (const std::bad_alloc&) {
       return CUDA_ERROR_OUT_OF_MEMORY;
+    } catch (const wire::Malformed& problem) {
+      return loseSession(problem.what());
+    } catch (const kj::Exception& problem) {
+      return loseSession(problem.getDescription().cStr());
     } catch (const std::exception& problem) {
       log("a call could not be completed: {}", problem.what());
     }

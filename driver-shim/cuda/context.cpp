@@ -26,8 +26,7 @@ CUresult open(Call& call, const Ref<Context>& context) {
   FARGPU_CHECK(request.ask());
 
   context->serial = ++call.client().contextsOpened;
-  context->legacyStream =
-      std::make_shared<Stream>(Stream{{0, ObjectKind::kStream, wire::order::kLegacyStream, context}});
+  context->legacyStream = std::make_shared<Stream>(Stream{{0, ObjectKind::kStream, context}});
   return CUDA_SUCCESS;
 }
 

@@ -16,7 +16,6 @@ CUresult front::cuEventCreate(Call& call, CUevent* phEvent, unsigned Flags) {
   if (phEvent == nullptr || Flags >= 2 * CU_EVENT_INTERPROCESS || timedAcrossProcesses) return CUDA_ERROR_INVALID_VALUE;
   Client& client = call.client();
   const Ref<Event> event = client.make<CUevent>(context);
-  event->order = wire::order::ofEvent(client.eventsMade++);
   FARGPU_CHECK(remote::cuEventCreate(call, *event, Flags));
   FARGPU_CHECK(client.add(event));
   return store(phEvent, handleOf<CUevent>(event->id));

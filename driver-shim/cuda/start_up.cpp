@@ -78,6 +78,7 @@ CUresult openSession(Call& call) {
     return CUDA_ERROR_NO_DEVICE;
   }
   process.client = std::make_unique<Client>(std::move(*endpoint));
+  process.connected = kSessionLost;  // This stands if the greeting throws.
   return greet(call);
 }
 

@@ -27,7 +27,6 @@ CUresult front::cuStreamCreateWithPriority(Call& call, CUstream* phStream, unsig
   const Ref<Stream> stream = client.make<CUstream>(context);
   stream->flags = flags;
   stream->priority = priority;
-  stream->order = wire::order::ofStream(client.streamsMade++, flags == CU_STREAM_DEFAULT);
   FARGPU_CHECK(remote::cuStreamCreateWithPriority(call, *stream, flags, priority));
   FARGPU_CHECK(client.add(stream));
   return store(phStream, handleOf<CUstream>(stream->id));

@@ -19,4 +19,4 @@ add_custom_target(build_runtime_bench ALL DEPENDS ${CMAKE_BINARY_DIR}/bench/runt
 # cubench checks every byte and every launch's result, so a fixed number of iterations makes it a test.
 add_test(NAME cubench.on_the_software_device COMMAND fargpu run -- $<TARGET_FILE:cubench>)
 set_tests_properties(cubench.on_the_software_device PROPERTIES
-  ENVIRONMENT "FARGPU_HOME=${CMAKE_CURRENT_BINARY_DIR}/empty;FARGPU_NODE=;CUBENCH_ITERS=3" TIMEOUT 120)
+  ENVIRONMENT "FARGPU_HOME=${CMAKE_CURRENT_BINARY_DIR}/empty;FARGPU_NODE=none;CUBENCH_ITERS=3" TIMEOUT 120)

@@ -70,6 +70,7 @@ API cuCtxSetCurrent(CUcontext) { return CUDA_SUCCESS; }
 API cuCtxSynchronize() { return CUDA_SUCCESS; }
 API cuStreamCreateWithPriority(CUstream* stream, unsigned, int) { return giveToken(stream); }
 API cuStreamDestroy(CUstream) { return CUDA_SUCCESS; }
+API cuStreamQuery(CUstream) { return CUDA_SUCCESS; }
 API cuStreamSynchronize(CUstream) { return CUDA_SUCCESS; }
 API cuEventCreate(CUevent* event, unsigned) { return giveToken(event); }
 API cuEventDestroy(CUevent) { return CUDA_SUCCESS; }

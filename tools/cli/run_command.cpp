@@ -130,7 +130,7 @@ Status run(const RunOptions& options) {
   }
 
   const std::string node = wire::nodePath();
-  if (node == wire::kDefaultNode && !wire::knock(node, wire::Knock::Purpose::kDescribe)) {
+  if (node == "none" || (node == wire::kDefaultNode && !wire::knock(node, wire::Knock::Purpose::kDescribe))) {
     FARGPU_LET(socket, startPrivateRelay());
     ::setenv("FARGPU_NODE", socket.c_str(), 1);
   }

@@ -41,7 +41,7 @@ Result<Admission> apply(Stream& stream, const Pairing& host, bool wantsSession, 
   FARGPU_TRY(stream.send(bytesOf(Preamble{}), deadline));
   FARGPU_LET(session, unverifiedSession());
   if (Status secured = stream.handshake(std::move(session), deadline); !secured) {
-    return Error{secured.error().message + "; check that this is the port of `fargpu serve`, of the same release"};
+    return Error{secured.error().message + "; check that this is the port of `fargpu serve`"};
   }
   FARGPU_LET(fingerprint, peerFingerprint(stream.tls()));
   if (fingerprint != host.invite.fingerprint) {

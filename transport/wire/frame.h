@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "transport/base/bytes.h"
@@ -22,24 +23,16 @@ constexpr LaneIndex laneFor(std::size_t payloadBytes) {
 }
 constexpr std::size_t padded(std::size_t size) { return roundUp(size, 8); }
 
-// Requests run in the order sent. While one is stalled in the driver, a later one may pass it if they share no bit of
-// their order masks. Objects share the bits in turn, which can only make a request wait that need not have.
-using Order = std::uint64_t;
-namespace order {
-inline constexpr Order kBulkLane = 1;
-inline constexpr Order kBarrier = ~Order{0};  // Passes nothing, and nothing passes it.
-constexpr Order ofEvent(unsigned serial) { return Order{1} << (1 + serial % 15); }
-constexpr Order ofStream(unsigned serial, bool blocking) { return Order{1} << ((blocking ? 16 : 40) + serial % 24); }
-inline constexpr Order kLegacyStream = Order{0xffffff} << 16;  // Every blocking stream.
-}  // namespace order
-
 // Program to worker, on the control lane: this, a Cap'n Proto body, then any inline payload.
+// Requests run in the order sent, but one that is stalled in the driver holds back only those that depend on it.
 struct RequestHeader {
   enum Flags : std::uint16_t {
     kWaited = 1,      // Its thread waits for a reply, so whatever is sent later is concurrent with it and may pass...
     kKeepsOrder = 2,  // ...unless this is set.
     kObserves = 4,    // The reply shows that work is done, so that work's downloads and output go first.
     kShared = 8,      // Other threads of the program are making calls.
+    kBarrier = 16,    // Passes nothing, and nothing passes it.
+    kBlockingStream = 32,  // `stream` is the legacy stream (0), or is ordered with it.
   };
 
   std::uint16_t call = 0;  // An id of the API table, or a Message.
@@ -49,8 +42,9 @@ struct RequestHeader {
   Id stream = 0;
   std::uint32_t bodyBytes = 0;
   std::uint32_t payloadBytes = 0;
-  Order order = 0;
+  std::array<Id, 2> events{};
 
+  bool has(Flags flag) const { return (flags & flag) != 0; }
   std::size_t inlineBytes() const { return laneFor(payloadBytes) == kControlLane ? payloadBytes : 0; }
   std::size_t frameBytes() const { return sizeof *this + bodyBytes + padded(inlineBytes()); }
 };
@@ -65,6 +59,7 @@ struct NoticeHeader {
     kOutput,     // What device code printed, for the descriptor `result`.
     kCompleted,  // An array of Completion.
     kFarewell,   // Why the worker is ending the session.
+    kCongested,  // While `result` is not 0, the program is to wait for the reply to every request.
   };
 
   Kind kind = Kind::kReply;
