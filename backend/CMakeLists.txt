@@ -1,7 +1,6 @@
 add_library(backend STATIC
   listener/listener.cpp listener/worker_process.cpp
-  worker/backlog.cpp worker/completions.cpp worker/device_output.cpp worker/driver.cpp worker/handlers.cpp
+  worker/backlog.cpp worker/completions.cpp worker/device_output.cpp worker/device_rows.cpp worker/driver.cpp worker/handlers.cpp
   worker/job.cpp worker/main.cpp worker/scheduler.cpp worker/serve_contexts.cpp worker/serve_memory.cpp
   worker/serve_modules.cpp worker/serve_work.cpp worker/visible_gpus.cpp)
-set_target_properties(backend PROPERTIES UNITY_BUILD ON)
 target_link_libraries(backend PUBLIC transport api PRIVATE api_worker ${CMAKE_DL_LIBS})

@@ -14,4 +14,4 @@ target_link_libraries(shim PRIVATE api_client shim_handshake nlohmann_json::nloh
 target_link_options(shim PRIVATE
   LINKER:-Bsymbolic,-z,nodelete,-z,defs,--as-needed,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(shim PROPERTIES
-  UNITY_BUILD ON OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib/fargpu)
+  OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib/fargpu)

@@ -8,6 +8,7 @@ function(fargpu_add_schema target root schema)
     OUTPUT ${made}.h ${made}.c++
     COMMAND ${CAPNP} compile -oc++:${FARGPU_GENERATED} --src-prefix=${root} ${root}/${schema}
     DEPENDS ${root}/${schema})
+  set_source_files_properties(${made}.c++ PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   target_sources(${target} PRIVATE ${made}.h ${made}.c++)
 endfunction()
 

@@ -76,19 +76,18 @@ CuResult<bool> Completions::stage(const wire::RequestHeader& request, std::size_
   return true;
 }
 
-CuResult<bool> Completions::stageDownload(const wire::RequestHeader& request, CUdeviceptr from, std::size_t size,
-                                          CUstream stream) {
-  return stage(request, size, stream, [&](Watch& copy) {
+CuResult<bool> Completions::stageDownload(const wire::RequestHeader& request, const DeviceRows& from) {
+  return stage(request, from.rows.bytes(), from.stream, [&](Watch& copy) {
     copy.download = true;
-    return driver_.cuMemcpyDtoHAsync_v2(copy.staged.data(), from, size, stream);
+    return from.read(0, copy.staged);
   });
 }
 
-CuResult<bool> Completions::stageUpload(const wire::RequestHeader& request, CUdeviceptr to, Bytes bytes,
-                                        CUstream stream) {
-  return stage(request, bytes.size(), stream, [&](const Watch& copy) {
+CuResult<bool> Completions::stageUpload(const wire::RequestHeader& request, const DeviceRows& to, std::size_t offset,
+                                        Bytes bytes) {
+  return stage(request, bytes.size(), to.stream, [&](const Watch& copy) {
     copyBytes(copy.staged.data(), bytes);
-    return driver_.cuMemcpyHtoDAsync_v2(to, copy.staged.data(), bytes.size(), stream);
+    return to.write(offset, copy.staged);
   });
 }
 

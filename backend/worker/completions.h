@@ -4,7 +4,7 @@
 #include <map>
 #include <unordered_map>
 
-#include "backend/worker/driver.h"
+#include "backend/worker/device_rows.h"
 #include "backend/worker/outbox.h"
 #include "transport/base/range_map.h"
 
@@ -22,10 +22,10 @@ class Completions {
   void forgetEvent(wire::Id id);
 
   // Starts a copy into pinned staging memory, to be sent when it is done. False if there is no room for it.
-  CuResult<bool> stageDownload(const wire::RequestHeader& request, CUdeviceptr from, std::size_t size, CUstream stream);
+  CuResult<bool> stageDownload(const wire::RequestHeader& request, const DeviceRows& from);
 
   // The same for an upload, whose bytes are set aside first.
-  CuResult<bool> stageUpload(const wire::RequestHeader& request, CUdeviceptr to, Bytes bytes, CUstream stream);
+  CuResult<bool> stageUpload(const wire::RequestHeader& request, const DeviceRows& to, std::size_t offset, Bytes bytes);
 
   // A download that was sent some other way, and that later replies must wait behind.
   void noteDownloadSent();

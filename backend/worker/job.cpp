@@ -115,9 +115,11 @@ void Job::forget(wire::Id id, wire::ObjectKind kind) {
   session_.quota.giveBack(freed);
 }
 
-CUresult Job::checkRange(CUdeviceptr address, std::size_t size) const {
+CUresult Job::check(const wire::Rows& rows) const {
+  const auto extent = rows.extent();
   const std::lock_guard lock(session_.mutex);
-  return size == 0 || session_.memory.find(address, size) != nullptr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+  const bool valid = extent && rows.width > 0 && session_.memory.find(rows.address, *extent) != nullptr;
+  return valid ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
 }  // namespace fargpu::worker

@@ -66,7 +66,8 @@ class Job {
     return bind(id, Object{wire::KindOf<Handle>::value, handle}, parent);
   }
 
-  CUresult checkRange(CUdeviceptr address, std::size_t size) const;
+  // They must lie within one allocation, and not be empty.
+  CUresult check(const wire::Rows& rows) const;
 
   // After a driver call that changes the thread's context.
   static void forgetCurrentContext();

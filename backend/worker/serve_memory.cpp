@@ -4,23 +4,32 @@ namespace fargpu::worker {
 namespace {
 
 // Copies straight into the ring, a chunk at a time. The request's order keeps other work out from between the chunks.
-CUresult downloadNow(Job& job, CUdeviceptr from, std::size_t size, CUstream stream) {
+CUresult downloadNow(Job& job, const DeviceRows& from) {
   const Driver& driver = job.driver();
-  FARGPU_CHECK(driver.cuStreamSynchronize(stream));  // First, so that no lane is held while a kernel runs.
+  FARGPU_CHECK(driver.cuStreamSynchronize(from.stream));  // First, so that no lane is held while a kernel runs.
   job.session().completions.settle();
-  return job.session().outbox.postData(job.header().ticket, size,
+  return job.session().outbox.postData(job.header().ticket, from.rows.bytes(),
                                        [&](std::byte* place, std::size_t offset, std::size_t chunk) {
-                                         FARGPU_CHECK(driver.cuMemcpyDtoHAsync_v2(place, from + offset, chunk, stream));
-                                         return driver.cuStreamSynchronize(stream);
+                                         FARGPU_CHECK(from.read(offset, {place, chunk}));
+                                         return driver.cuStreamSynchronize(from.stream);
                                        });
 }
 
+CuResult<DeviceRows> checkedRows(Job& job, wire::Rectangle::Reader rectangle) {
+  FARGPU_LET(stream, job.stream());
+  const wire::Rows rows = wire::read(rectangle);
+  FARGPU_CHECK(job.check(rows));
+  return DeviceRows{job.driver(), stream, rows};
+}
+
 template <typename Element>
-CUresult fillRows(wire::Fill::Reader in, CUstream stream, CUresult (*row)(CUdeviceptr, Element, std::size_t, CUstream),
+CUresult fillRows(const DeviceRows& to, std::uint32_t value,
+                  CUresult (*row)(CUdeviceptr, Element, std::size_t, CUstream),
                   CUresult (*rows)(CUdeviceptr, std::size_t, Element, std::size_t, std::size_t, CUstream)) {
-  const auto value = static_cast<Element>(in.getValue());
-  return in.getRows() == 1 ? row(in.getAddress(), value, in.getWidth(), stream)
-                           : rows(in.getAddress(), in.getPitch(), value, in.getWidth(), in.getRows(), stream);
+  const auto [address, width, count, pitch] = to.rows;
+  const auto element = static_cast<Element>(value);
+  return to.rows.contiguous() ? row(address, element, width * count / sizeof element, to.stream)
+                              : rows(address, pitch, element, width / sizeof element, count, to.stream);
 }
 
 }  // namespace
@@ -84,60 +93,54 @@ CUresult serve::memoryInfo(Job& job) {
 // The ring is pageable memory, which the driver has consumed by the time its copy returns.
 CUresult serve::upload(Job& job) {
   const auto in = job.body<wire::Upload>();
-  FARGPU_LET(stream, job.stream());
-  CUdeviceptr to = in.getAddress();
-  FARGPU_CHECK(job.checkRange(to, job.header().payloadBytes));
+  FARGPU_LET(to, checkedRows(job, in.getTo()));
+  const std::size_t size = job.header().payloadBytes;
+  std::size_t offset = in.getOffset();
+  if (offset > to.rows.bytes() || size > to.rows.bytes() - offset) return CUDA_ERROR_INVALID_VALUE;
+
   // Behind other work that copy would wait, and keep the bulk lane from every other stream meanwhile.
-  const bool behindWork = wire::laneFor(job.header().payloadBytes) == kBulkLane &&
-                          job.driver().cuStreamQuery(stream) == CUDA_ERROR_NOT_READY;
-  for (Bytes part; !(part = job.nextPayload()).empty(); to += part.size()) {
-    if (behindWork) {
-      FARGPU_LET(staged, job.session().completions.stageUpload(job.header(), to, part, stream));
-      if (staged) continue;
-    }
-    FARGPU_CHECK(job.driver().cuMemcpyHtoDAsync_v2(to, part.data(), part.size(), stream));
+  const bool behindWork =
+      wire::laneFor(size) == kBulkLane && job.driver().cuStreamQuery(to.stream) == CUDA_ERROR_NOT_READY;
+  for (Bytes part; !(part = job.nextPayload()).empty(); offset += part.size()) {
+    FARGPU_LET(staged, behindWork ? job.session().completions.stageUpload(job.header(), to, offset, part) : false);
+    if (!staged) FARGPU_CHECK(to.write(offset, part));
   }
-  return in.getFinish() ? job.driver().cuStreamSynchronize(stream) : CUDA_SUCCESS;
+  return in.getFinish() ? job.driver().cuStreamSynchronize(to.stream) : CUDA_SUCCESS;
 }
 
 CUresult serve::download(Job& job) {
-  const auto in = job.body<wire::Download>();
-  FARGPU_LET(stream, job.stream());
-  if (in.getSize() == 0) return CUDA_ERROR_INVALID_VALUE;
-  FARGPU_CHECK(job.checkRange(in.getAddress(), in.getSize()));
-
+  FARGPU_LET(from, checkedRows(job, job.body<wire::Download>().getFrom()));
   Completions& completions = job.session().completions;
   const bool waited = job.header().has(wire::RequestHeader::kObserves);
-  if (!waited) {
-    FARGPU_LET(staged, completions.stageDownload(job.header(), in.getAddress(), in.getSize(), stream));
-    if (staged) return CUDA_SUCCESS;
-  }
-  const CUresult result = downloadNow(job, in.getAddress(), in.getSize(), stream);
-  if (wire::laneFor(in.getSize()) == kBulkLane) waited ? job.replyAfterBulk() : completions.noteDownloadSent();
+  FARGPU_LET(staged, waited ? false : completions.stageDownload(job.header(), from));
+  if (staged) return CUDA_SUCCESS;
+  const CUresult result = downloadNow(job, from);
+  if (wire::laneFor(from.rows.bytes()) == kBulkLane) waited ? job.replyAfterBulk() : completions.noteDownloadSent();
   return result;
 }
 
 CUresult serve::copy(Job& job) {
   const auto in = job.body<wire::Copy>();
-  FARGPU_LET(stream, job.stream());
-  FARGPU_CHECK(job.checkRange(in.getTo(), in.getSize()));
-  FARGPU_CHECK(job.checkRange(in.getFrom(), in.getSize()));
-  return job.driver().cuMemcpyDtoDAsync_v2(in.getTo(), in.getFrom(), in.getSize(), stream);
+  FARGPU_LET(to, checkedRows(job, in.getTo()));
+  const wire::Rows from{in.getFrom(), to.rows.width, to.rows.count, in.getFromPitch()};
+  FARGPU_CHECK(job.check(from));
+  return copyRows(job.driver(), to.stream, CU_MEMORYTYPE_DEVICE, to.rows, CU_MEMORYTYPE_DEVICE, from);
 }
 
 CUresult serve::fill(Job& job) {
   const auto in = job.body<wire::Fill>();
-  FARGPU_LET(stream, job.stream());
-  const unsigned size = in.getElementSize();
-  if (size != 1 && size != 2 && size != 4) return CUDA_ERROR_INVALID_VALUE;
-  const auto extent = wire::extentOfFill(in.getAddress(), in.getPitch(), size, in.getWidth(), in.getRows());
-  if (!extent) return CUDA_ERROR_INVALID_VALUE;
-  FARGPU_CHECK(job.checkRange(in.getAddress(), *extent));
-
+  FARGPU_LET(to, checkedRows(job, in.getTo()));
   const Driver& driver = job.driver();
-  return size == 1   ? fillRows(in, stream, driver.cuMemsetD8Async, driver.cuMemsetD2D8Async)
-         : size == 2 ? fillRows(in, stream, driver.cuMemsetD16Async, driver.cuMemsetD2D16Async)
-                     : fillRows(in, stream, driver.cuMemsetD32Async, driver.cuMemsetD2D32Async);
+  switch (in.getElementSize()) {
+    case 1:
+      return fillRows(to, in.getValue(), driver.cuMemsetD8Async, driver.cuMemsetD2D8Async);
+    case 2:
+      return fillRows(to, in.getValue(), driver.cuMemsetD16Async, driver.cuMemsetD2D16Async);
+    case 4:
+      return fillRows(to, in.getValue(), driver.cuMemsetD32Async, driver.cuMemsetD2D32Async);
+    default:
+      return CUDA_ERROR_INVALID_VALUE;
+  }
 }
 
 }  // namespace fargpu::worker

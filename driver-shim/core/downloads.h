@@ -6,13 +6,14 @@
 
 #include "transport/wire/codec.h"
 #include "transport/wire/frame.h"
+#include "transport/wire/rows.h"
 
 namespace fargpu::shim {
 
 // The downloads whose bytes have not all arrived. The worker names one by its ticket, and never learns its address.
 class Downloads {
  public:
-  void expect(std::uint32_t ticket, MutableBytes destination);
+  void expect(std::uint32_t ticket, const wire::Rows& destination);
   void deliver(std::uint32_t ticket, Bytes bytes);
   void cancel(std::uint32_t ticket);
 
@@ -20,13 +21,16 @@ class Downloads {
   bool pending(std::uint32_t ticket) const { return byTicket_.contains(ticket); }
 
   // Whether one may still write into `range`: on `lane`, or on either.
-  bool overlap(Bytes range, LaneIndex lane) const;
-  bool overlap(Bytes range) const { return !empty() && (overlap(range, kControlLane) || overlap(range, kBulkLane)); }
+  bool overlap(const wire::Rows& range, LaneIndex lane) const;
+  bool overlap(const wire::Rows& range) const {
+    return !empty() && (overlap(range, kControlLane) || overlap(range, kBulkLane));
+  }
 
  private:
   using ByStart = std::multimap<std::uintptr_t, std::size_t>;
   struct Download {
-    MutableBytes left;
+    wire::Rows rows;
+    std::size_t done;
     ByStart::iterator place;
   };
   struct Lane {

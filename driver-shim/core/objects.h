@@ -41,11 +41,18 @@ struct Object {
   Ref<Context> context;  // Null for contexts, libraries and kernels.
 };
 
+// Stands for the driver's own stream object in a private table. Its caller may read it, so it is real memory.
+struct StreamToken {
+  std::array<std::byte, 512> zeros{};
+  unsigned long long serial = 0;
+};
+
 struct Stream : Object {
   unsigned flags = 0;
   int priority = 0;
   std::uint64_t lastTicket = 0;  // Of the last request queued on it.
   bool busy = false;             // Whether it may have work that we have not seen finish.
+  std::unique_ptr<StreamToken> token;
 };
 
 struct Event : Object {

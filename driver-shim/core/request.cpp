@@ -49,7 +49,7 @@ Id Request::uses(const Ref<Context>& context) {
   return context->id;
 }
 
-void Request::downloadsTo(MutableBytes destination) {
+void Request::downloadsTo(const wire::Rows& destination) {
   download_ = destination;
   header_.flags |= Header::kKeepsOrder;  // It is copied in chunks, and nothing may come between them.
 }
@@ -70,7 +70,7 @@ CUresult Request::send() {
   const bool bulk = wire::laneFor(payload_.size()) == kBulkLane;
   const Bytes body = encoded();
   header_.bodyBytes = static_cast<std::uint32_t>(body.size());
-  if (!download_.empty()) session_.downloads().expect(ticket(), download_);
+  if (download_.width != 0) session_.downloads().expect(ticket(), download_);
   noteQueued();
   session_.send(header_, body, payload_);
   encoder_.reset();

@@ -30,7 +30,7 @@ class Request {
   void finishesItself() { addsWork_ = false; }
 
   // The worker will send these bytes.
-  void downloadsTo(MutableBytes destination);
+  void downloadsTo(const wire::Rows& destination);
 
   std::uint32_t ticket() const { return static_cast<std::uint32_t>(ticket_); }
 
@@ -64,7 +64,7 @@ class Request {
   Ref<Stream> stream_;
   Ref<Code> code_;
   bool addsWork_ = true;
-  MutableBytes download_;
+  wire::Rows download_;
   std::optional<wire::Encoder> encoder_;
   Session::Reply reply_;
   std::optional<wire::Decoder> decoder_;

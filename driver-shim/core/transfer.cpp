@@ -5,15 +5,19 @@
 namespace fargpu::shim {
 namespace {
 
+using wire::Rows;
+
 // Threads take turns at the bulk lane in pieces of this size.
 constexpr std::size_t kPieceBytes = 16 * kMiB;
 
 enum class Ending : std::uint8_t { kNone, kOnWorker, kHere };
 
-CUresult uploadPiece(Call& call, const Ref<Stream>& stream, CUdeviceptr to, Bytes piece, Return when, Ending ending) {
+CUresult uploadPiece(Call& call, const Ref<Stream>& stream, const Rows& to, std::size_t offset, Bytes piece,
+                     Return when, Ending ending) {
   Request request(call, wire::Message::UPLOAD, piece);
   auto body = request.body<wire::Upload>();
-  body.setAddress(to);
+  wire::write(body.initTo(), to);
+  body.setOffset(offset);
   body.setFinish(ending != Ending::kNone);
   request.uses(stream);
   if (when == Return::kWhenDone) request.finishesItself();
@@ -22,57 +26,73 @@ CUresult uploadPiece(Call& call, const Ref<Stream>& stream, CUdeviceptr to, Byte
   return ending == Ending::kHere ? request.ask() : request.queue();
 }
 
+// The bytes of `rows` as the wire carries them. They are gathered in `packed` only if they do not lie so already.
+Bytes pieceOf(const Rows& rows, std::size_t offset, std::size_t size, std::vector<std::byte>& packed) {
+  if (rows.contiguous()) return bytesAt(reinterpret_cast<void*>(rows.address + offset), size);
+  packed.resize(size);
+  rows.forEachStretch(
+      offset, size, [&](void* row, std::size_t done, std::size_t length) { std::memcpy(&packed[done], row, length); });
+  return packed;
+}
+
+CUresult checkDevice(Call& call, const Rows& rows) {
+  const auto extent = rows.extent();
+  return extent && call.client().memory.findDevice(rows.address, *extent) != nullptr ? CUDA_SUCCESS
+                                                                                     : CUDA_ERROR_INVALID_VALUE;
+}
+
 // CUDA refuses a host range that holds device memory, or runs off the end of a pinned block.
-CUresult checkRanges(Call& call, CUdeviceptr device, Bytes host) {
+CUresult checkHost(Call& call, const Rows& rows) {
+  const auto extent = rows.extent();
+  if (rows.address == 0 || !extent) return CUDA_ERROR_INVALID_VALUE;
   const AddressSpace& memory = call.client().memory;
-  const auto* known = memory.find(reinterpret_cast<std::uint64_t>(host.data()));
-  const bool hostOk =
-      known == nullptr || known->value.clashes || memory.findPinned(host.data(), host.size()) != nullptr;
-  return host.data() != nullptr && hostOk && memory.findDevice(device, host.size()) != nullptr
-             ? CUDA_SUCCESS
-             : CUDA_ERROR_INVALID_VALUE;
+  const auto* known = memory.find(rows.address);
+  const bool fits = known == nullptr || known->value.clashes ||
+                    memory.findPinned(reinterpret_cast<void*>(rows.address), *extent) != nullptr;
+  return fits ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
 }  // namespace
 
-CUresult awaitDownloadsInto(Call& call, Bytes range) {
-  return call.await([&] { return !call.session().downloads().overlap(range); });
+CUresult awaitDownloadsInto(Call& call, const Rows& rows) {
+  return call.await([&] { return !call.session().downloads().overlap(rows); });
 }
 
-CUresult upload(Call& call, const Ref<Stream>& stream, CUdeviceptr to, Bytes from, Return when) {
-  if (from.empty()) return CUDA_SUCCESS;
-  FARGPU_CHECK(checkRanges(call, to, from));
+CUresult upload(Call& call, const Ref<Stream>& stream, const Rows& to, const Rows& from, Return when) {
+  FARGPU_CHECK(checkDevice(call, to));
+  FARGPU_CHECK(checkHost(call, from));
   FARGPU_CHECK(awaitDownloadsInto(call, from));
 
   // A blocking copy tells the program that earlier work is done. With none outstanding there is nothing to tell, and
   // it is enough that the worker finishes the copy before it goes on.
-  const Ending ending = when == Return::kWhenQueued ? Ending::kNone
-                        : stream->context->idle()   ? Ending::kOnWorker
-                                                    : Ending::kHere;
-  if (wire::laneFor(from.size()) == kControlLane) return uploadPiece(call, stream, to, from, when, ending);
-  for (std::size_t done = 0; done < from.size(); done += kPieceBytes) {
-    const Bytes piece = from.subspan(done, std::min(kPieceBytes, from.size() - done));
-    FARGPU_CHECK(uploadPiece(call, stream, to + done, piece, when, Ending::kNone));
+  const Ending ending = when != Return::kWhenDone ? Ending::kNone
+                        : stream->context->idle() ? Ending::kOnWorker
+                                                  : Ending::kHere;
+  const std::size_t size = from.bytes();
+  std::vector<std::byte> packed;
+  if (wire::laneFor(size) == kControlLane)
+    return uploadPiece(call, stream, to, 0, pieceOf(from, 0, size, packed), when, ending);
+  for (std::size_t done = 0; done < size; done += kPieceBytes) {
+    const Bytes piece = pieceOf(from, done, std::min(kPieceBytes, size - done), packed);
+    FARGPU_CHECK(uploadPiece(call, stream, to, done, piece, when, Ending::kNone));
   }
-  return ending == Ending::kNone ? CUDA_SUCCESS : uploadPiece(call, stream, to, {}, when, ending);
+  return ending == Ending::kNone ? CUDA_SUCCESS : uploadPiece(call, stream, to, size, {}, when, ending);
 }
 
-CUresult download(Call& call, const Ref<Stream>& stream, MutableBytes to, CUdeviceptr from, Return when) {
-  if (to.empty()) return CUDA_SUCCESS;
-  FARGPU_CHECK(checkRanges(call, from, to));
+CUresult download(Call& call, const Ref<Stream>& stream, const Rows& to, const Rows& from, Return when) {
+  FARGPU_CHECK(checkDevice(call, from));
+  FARGPU_CHECK(checkHost(call, to));
 
   // Downloads on one lane arrive in order, but one lane can overtake the other.
-  const LaneIndex otherLane = wire::laneFor(to.size()) == kBulkLane ? kControlLane : kBulkLane;
+  const LaneIndex otherLane = wire::laneFor(to.bytes()) == kBulkLane ? kControlLane : kBulkLane;
   FARGPU_CHECK(call.await([&] { return !call.session().downloads().overlap(to, otherLane); }));
 
   Request request(call, wire::Message::DOWNLOAD);
-  auto body = request.body<wire::Download>();
-  body.setAddress(from);
-  body.setSize(to.size());
+  wire::write(request.body<wire::Download>().initFrom(), from);
   request.uses(stream);
   request.downloadsTo(to);
-  if (when == Return::kWhenDone || call.client().launchBlocking ||
-      call.client().memory.findPinned(to.data()) == nullptr) {
+  const bool pinned = call.client().memory.findPinned(reinterpret_cast<void*>(to.address)) != nullptr;
+  if (when == Return::kWhenDone || call.client().launchBlocking || (when == Return::kWhenQueued && !pinned)) {
     request.observes();
     return request.ask();
   }
@@ -81,16 +101,14 @@ CUresult download(Call& call, const Ref<Stream>& stream, MutableBytes to, CUdevi
   return CUDA_SUCCESS;
 }
 
-CUresult copyOnDevice(Call& call, const Ref<Stream>& stream, CUdeviceptr to, CUdeviceptr from, std::size_t size) {
-  if (size == 0) return CUDA_SUCCESS;
-  const AddressSpace& memory = call.client().memory;
-  if (memory.findDevice(to, size) == nullptr || memory.findDevice(from, size) == nullptr)
-    return CUDA_ERROR_INVALID_VALUE;
+CUresult copyOnDevice(Call& call, const Ref<Stream>& stream, const Rows& to, const Rows& from) {
+  FARGPU_CHECK(checkDevice(call, to));
+  FARGPU_CHECK(checkDevice(call, from));
   Request request(call, wire::Message::COPY);
   auto body = request.body<wire::Copy>();
-  body.setTo(to);
-  body.setFrom(from);
-  body.setSize(size);
+  wire::write(body.initTo(), to);
+  body.setFrom(from.address);
+  body.setFromPitch(from.pitch);
   request.uses(stream);
   return request.queue();
 }

@@ -7,14 +7,15 @@ namespace fargpu::shim {
 enum class Return : std::uint8_t {
   kWhenQueued,  // As CUDA's Async copies do.
   kWhenDone,
+  kBeforeTheRest,  // More of the same copy follows, and the last part will wait for this one.
 };
 
-// Each checks the device range first.
-CUresult upload(Call& call, const Ref<Stream>& stream, CUdeviceptr to, Bytes from, Return when);
-CUresult download(Call& call, const Ref<Stream>& stream, MutableBytes to, CUdeviceptr from, Return when);
-CUresult copyOnDevice(Call& call, const Ref<Stream>& stream, CUdeviceptr to, CUdeviceptr from, std::size_t size);
+// Both sides have the same width and count, neither 0. Each checks the ranges first.
+CUresult upload(Call& call, const Ref<Stream>& stream, const wire::Rows& to, const wire::Rows& from, Return when);
+CUresult download(Call& call, const Ref<Stream>& stream, const wire::Rows& to, const wire::Rows& from, Return when);
+CUresult copyOnDevice(Call& call, const Ref<Stream>& stream, const wire::Rows& to, const wire::Rows& from);
 
-// Waits until no earlier download can write into `range`.
-CUresult awaitDownloadsInto(Call& call, Bytes range);
+// Waits until no earlier download can write into `rows`.
+CUresult awaitDownloadsInto(Call& call, const wire::Rows& rows);
 
 }  // namespace fargpu::shim

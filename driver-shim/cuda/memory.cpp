@@ -169,7 +169,7 @@ CUresult front::cuMemFreeHost(Call& call, void* p) {
   AddressSpace& memory = call.client().memory;
   const auto* range = memory.findPinned(p);
   if (range == nullptr || range->base != reinterpret_cast<std::uint64_t>(p)) return CUDA_ERROR_INVALID_VALUE;
-  const Bytes block = bytesAt(p, range->size);
+  const wire::Rows block{range->base, range->size};
   const CUresult result = cuCtxSynchronize_v2(call, handleOf<CUcontext>(range->value.context));
   awaitDownloadsInto(call, block);  // If the session is lost instead, nothing more will be written.
   if ((range = memory.findPinned(p)) != nullptr) memory.remove(*range);

@@ -120,6 +120,24 @@ CUresult handshake(Call& call, std::uint32_t runtimeVersion, std::uint64_t unixS
   return store(answer, answerChallenge(challenge, identities));
 }
 
+// cuBLAS asks these three on every matrix product, and seems to keep its state under the answers.
+CUresult contextSerial(Call& call, CUcontext context, unsigned long long* serial) {
+  return context == nullptr ? store(serial, 0) : front::cuCtxGetId(call, context, serial);
+}
+
+CUresult streamToken(Call& call, CUcontext, CUstream handle, const StreamToken** token) {
+  FARGPU_LET(stream, call.stream(handle));
+  if (!stream->token) {
+    stream->token = std::make_unique<StreamToken>();
+    FARGPU_CHECK(front::cuStreamGetId(call, handle, &stream->token->serial));
+  }
+  return store(token, stream->token.get());
+}
+
+CUresult streamSerial(CUcontext, const StreamToken* token, unsigned long long* serial) {
+  return token != nullptr ? store(serial, token->serial) : CUDA_ERROR_INVALID_VALUE;
+}
+
 const Table* findTable(std::string_view uuid) {
   static const auto& tables = *new std::map<std::string_view, Table>{
       {kRuntimeUuid, table(13, {{1, slot<loadModule>()},
@@ -136,6 +154,8 @@ const Table* findTable(std::string_view uuid) {
       {"c693336e1121df11a8c368f355d89593",
        table(4, {{0, slot<storagePut>()}, {1, slot<storageDelete>()}, {2, slot<storageGet>()}, {3, nullptr}})},
       {"263e88607cd2614392f6bbd5006dfa7e", table(4, {{2, address(checkContext)}, {3, address(succeed)}})},
+      {"21318c60971432488ca641ff7324c8f2",
+       table(96, {{4, slot<contextSerial>()}, {39, address(streamSerial)}, {51, slot<streamToken>()}})},
       // Every runtime from 12.9 asks for this one, and does without it.
       {"f8cff95121468b4eb9e2fb469e7c0dd9", {}},
   };

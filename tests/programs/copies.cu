@@ -100,6 +100,54 @@ void memsets() {
   EXPECT(device.read() == expected);
 }
 
+struct Box {
+  size_t width, height, depth;
+};
+
+// Up from inside one host array, across the device, and down into another: each with its own padding, all untouched.
+void boxRoundTrip(Box box, bool pinned) {
+  const size_t pitches[] = {box.width + 7, box.width + 64, box.width, box.width + 1};
+  const size_t heights[] = {box.height + 2, box.height, box.height, box.height + 1};
+  const auto bytes = [&](int side) { return pitches[side] * heights[side] * (box.depth + 1); };
+  Bytes source = noise(bytes(0)), pageable = noise(bytes(3)), expected = pageable;
+  DeviceArray<unsigned char> first(bytes(1)), second(bytes(2));
+  Pinned locked(bytes(3));
+  unsigned char* back = pinned ? locked.data : pageable.data();
+  std::copy(expected.begin(), expected.end(), back);
+
+  unsigned char* bases[] = {source.data(), first.get(), second.get(), back};
+  const cudaPos origins[] = {{3, 2, 1}, {9, 0, 0}, {0, 0, 1}, {1, 1, 0}};
+  const auto at = [&](int side, size_t y, size_t z) {
+    return ((origins[side].z + z) * heights[side] + origins[side].y + y) * pitches[side] + origins[side].x;
+  };
+  for (int from = 0, to = 1; to < 4; ++from, ++to) {
+    cudaMemcpy3DParms copy{};
+    copy.srcPtr = {bases[from], pitches[from], box.width, heights[from]};
+    copy.srcPos = origins[from];
+    copy.dstPtr = {bases[to], pitches[to], box.width, heights[to]};
+    copy.dstPos = origins[to];
+    copy.extent = {box.width, box.height, box.depth};
+    copy.kind = cudaMemcpyDefault;
+    if (box.depth > 1) {
+      CUDA(pinned ? cudaMemcpy3DAsync(&copy) : cudaMemcpy3D(&copy));
+    } else {
+      CUDA(cudaMemcpy2DAsync(bases[to] + at(to, 0, 0), pitches[to], bases[from] + at(from, 0, 0), pitches[from],
+                             box.width, box.height, copy.kind));
+    }
+  }
+  CUDA(cudaDeviceSynchronize());
+  for (size_t z = 0; z < box.depth; ++z) {
+    for (size_t y = 0; y < box.height; ++y) std::copy_n(&source[at(0, y, z)], box.width, &expected[at(3, y, z)]);
+  }
+  EXPECT(std::equal(expected.begin(), expected.end(), back));
+}
+
+void rectanglesAndBoxes() {
+  for (const Box box : {Box{1, 1, 1}, {13, 5, 1}, {1001, 777, 1}, {300001, 3, 1}, {17, 3, 4}, {515, 300, 3}}) {
+    for (const bool pinned : {false, true}) boxRoundTrip(box, pinned);
+  }
+}
+
 cudaMemoryType typeOf(const void* pointer) {
   cudaPointerAttributes attributes;
   CUDA(cudaPointerGetAttributes(&attributes, pointer));
@@ -120,6 +168,7 @@ int main() {
   RUN(inferredDirections);
   RUN(pageableSourceIsFreeOnReturn);
   RUN(pinnedMemoryFollowsStreamOrder);
+  RUN(rectanglesAndBoxes);
   RUN(memsets);
   RUN(pointersKnowTheirMemory);
   RUN(hostToHost);

@@ -16,8 +16,9 @@ constexpr std::size_t kMaxFileBytes = 65536;
 }  // namespace
 
 Result<Fd> writePrivate(const std::filesystem::path& path, std::string_view text, IfExists ifExists) {
-  std::error_code ignored;  // Creating the file will say what is wrong.
-  std::filesystem::create_directories(path.parent_path(), ignored);
+  std::filesystem::path folder;
+  for (const auto& part : path.parent_path())
+    ::mkdir((folder /= part).c_str(), 0700);  // Creating the file reports any fault.
   std::string draft = path.string() + ".XXXXXX";
   Fd file(::mkostemp(draft.data(), O_CLOEXEC));
   if (!file) return Error::fromErrno("write " + path.string());

@@ -76,31 +76,35 @@ struct MemoryInfoResult {
   total @1 :UInt64;
 }
 
-# The payload goes to the address.
-struct Upload {
+struct Rectangle {
   address @0 :UInt64;
-  finish @1 :Bool;   # Then wait for the stream.
+  width @1 :UInt64;   # In bytes.
+  count @2 :UInt64;
+  pitch @3 :UInt64;
+}
+
+# The payload goes into the rows, starting `offset` bytes into them.
+struct Upload {
+  to @0 :Rectangle;
+  offset @1 :UInt64;
+  finish @2 :Bool;   # Then wait for the stream.
 }
 
 # The bytes come back as data notices under the request's ticket.
 struct Download {
-  address @0 :UInt64;
-  size @1 :UInt64;
+  from @0 :Rectangle;
 }
 
 struct Copy {
-  to @0 :UInt64;
+  to @0 :Rectangle;
   from @1 :UInt64;
-  size @2 :UInt64;
+  fromPitch @2 :UInt64;
 }
 
 struct Fill {
-  address @0 :UInt64;
+  to @0 :Rectangle;
   value @1 :UInt32;
   elementSize @2 :UInt8;
-  width @3 :UInt64;   # In elements.
-  rows @4 :UInt64;
-  pitch @5 :UInt64;
 }
 
 struct JitOption {

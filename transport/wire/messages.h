@@ -1,10 +1,9 @@
 #pragma once
 
-#include <optional>
-
 #include "transport/wire/codec.h"
 #include "transport/wire/frame.h"
 #include "transport/wire/messages.capnp.h"
+#include "transport/wire/rows.h"
 
 namespace fargpu::wire {
 
@@ -18,16 +17,13 @@ inline constexpr std::size_t kMaxLaunchAttributes = 64;
 inline constexpr std::size_t kMaxJitOptions = 64;
 inline constexpr std::size_t kMaxJitLogBytes = 64 * kKiB;
 
-// How many bytes a Fill spans. Empty if it is misaligned, its rows overlap, or the sum overflows.
-inline std::optional<std::uint64_t> extentOfFill(std::uint64_t address, std::uint64_t pitch, std::uint64_t elementSize,
-                                                 std::uint64_t width, std::uint64_t rows) {
-  std::uint64_t row = 0, extent = 0;
-  if (rows == 0 || address % elementSize != 0 || __builtin_mul_overflow(width, elementSize, &row) ||
-      (rows > 1 && (pitch < row || pitch % elementSize != 0)) || __builtin_mul_overflow(rows - 1, pitch, &extent) ||
-      __builtin_add_overflow(extent, row, &extent)) {
-    return std::nullopt;
-  }
-  return extent;
+inline void write(Rectangle::Builder out, const Rows& rows) {
+  out.setAddress(rows.address);
+  out.setWidth(rows.width);
+  out.setCount(rows.count);
+  out.setPitch(rows.pitch);
 }
+
+inline Rows read(Rectangle::Reader in) { return {in.getAddress(), in.getWidth(), in.getCount(), in.getPitch()}; }
 
 }  // namespace fargpu::wire

@@ -1,3 +1,5 @@
+#include <cudaProfiler.h>
+
 #include "backend/softgpu/api/boundary.h"
 #include "backend/softgpu/hardware.h"
 
@@ -210,3 +212,10 @@ CUresult cuCtxGetStreamPriorityRange(int* least, int* greatest) {
     return Ok{};
   });
 }
+
+// As on a GPU with no profiler attached, these need a context and do nothing.
+CUresult cuProfilerStart() {
+  return inContext([](Driver&, Context&) -> Outcome<> { return Ok{}; });
+}
+
+CUresult cuProfilerStop() { return cuProfilerStart(); }

@@ -111,11 +111,11 @@ void decodeFence(Decoder& d) {
   d.emit(fence);
 }
 
-constexpr Opcode kOpcodes[] = {
+constexpr Opcode kAtomicOpcodes[] = {
     {"atom", decodeAtomic<true>}, {"red", decodeAtomic<false>}, {"fence", decodeFence}, {"membar", decodeFence}};
 
 }  // namespace
 
-std::span<const Opcode> atomicOpcodes() { return kOpcodes; }
+std::span<const Opcode> atomicOpcodes() { return kAtomicOpcodes; }
 
 }  // namespace fargpu::soft

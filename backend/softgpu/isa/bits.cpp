@@ -169,7 +169,7 @@ void decodePermute(Decoder& d) {
   d.assign(d.compute(lanewise(permute), {joinWords(d), selector}));
 }
 
-constexpr Opcode kOpcodes[] = {
+constexpr Opcode kBitsOpcodes[] = {
     {"and", decodeLogic<kAnd>},  {"or", decodeLogic<kOr>},   {"xor", decodeLogic<kXor>},  {"not", decodeNot},
     {"cnot", decodeLogicalNot},  {"lop3", decodeTruthTable}, {"shl", decodeShiftLeft},    {"shr", decodeShiftRight},
     {"shf", decodeFunnelShift},  {"bmsk", decodeMask},       {"szext", decodeExtend},     {"popc", decodePopulation},
@@ -179,6 +179,6 @@ constexpr Opcode kOpcodes[] = {
 
 }  // namespace
 
-std::span<const Opcode> bitOpcodes() { return kOpcodes; }
+std::span<const Opcode> bitOpcodes() { return kBitsOpcodes; }
 
 }  // namespace fargpu::soft

@@ -159,13 +159,13 @@ void decodeBarrier(Decoder& d) {
   d.emit(enterBarrier, {result, barrier, threads, reduces ? d.source(next, kPred) : kZeroRow}).mode = mode;
 }
 
-constexpr Opcode kOpcodes[] = {
+constexpr Opcode kCollectiveOpcodes[] = {
     {"bar", decodeBarrier}, {"barrier", decodeBarrier}, {"shfl", decodeShuffle}, {"vote", decodeVote},
     {"match", decodeMatch}, {"redux", decodeReduction}, {"elect", decodeElect},  {"activemask", decodeActiveMask},
 };
 
 }  // namespace
 
-std::span<const Opcode> collectiveOpcodes() { return kOpcodes; }
+std::span<const Opcode> collectiveOpcodes() { return kCollectiveOpcodes; }
 
 }  // namespace fargpu::soft

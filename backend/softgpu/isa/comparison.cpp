@@ -102,11 +102,11 @@ void decodeSelectBySign(Decoder& d) {
   d.assign(d.compute(kSelect, {d.source(1, type), d.source(2, type), notNegative}));
 }
 
-constexpr Opcode kOpcodes[] = {
+constexpr Opcode kComparisonOpcodes[] = {
     {"setp", decodeSetPredicate}, {"set", decodeSet}, {"selp", decodeSelect}, {"slct", decodeSelectBySign}};
 
 }  // namespace
 
-std::span<const Opcode> comparisonOpcodes() { return kOpcodes; }
+std::span<const Opcode> comparisonOpcodes() { return kComparisonOpcodes; }
 
 }  // namespace fargpu::soft

@@ -120,13 +120,13 @@ void sleep(Warp& warp, const Instruction& instruction, LaneMask lanes) {
 
 void decodeSleep(Decoder& d) { d.emit(sleep, {d.source(0, d.takeType())}); }
 
-constexpr Opcode kOpcodes[] = {
+constexpr Opcode kControlOpcodes[] = {
     {"bra", decodeBranch}, {"brx", decodeIndexedBranch}, {"call", decodeCall},  {"ret", decodeReturn},
     {"exit", decodeExit},  {"trap", decodeTrap},         {"brkpt", decodeTrap}, {"nanosleep", decodeSleep},
 };
 
 }  // namespace
 
-std::span<const Opcode> controlOpcodes() { return kOpcodes; }
+std::span<const Opcode> controlOpcodes() { return kControlOpcodes; }
 
 }  // namespace fargpu::soft

@@ -105,10 +105,10 @@ void decodeConvert(Decoder& d) {
   d.assign(d.take(".pack") ? packIntegers(d, to, from) : integerToInteger(d, to, from));
 }
 
-constexpr Opcode kOpcodes[] = {{"cvt", decodeConvert}};
+constexpr Opcode kConversionOpcodes[] = {{"cvt", decodeConvert}};
 
 }  // namespace
 
-std::span<const Opcode> conversionOpcodes() { return kOpcodes; }
+std::span<const Opcode> conversionOpcodes() { return kConversionOpcodes; }
 
 }  // namespace fargpu::soft

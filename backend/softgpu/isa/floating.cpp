@@ -95,7 +95,7 @@ constexpr auto kLogarithm = []<typename T>(T a) { return std::log2(a); };
 constexpr auto kPower = []<typename T>(T a) { return std::exp2(a); };
 constexpr auto kHyperbolicTangent = []<typename T>(T a) { return std::tanh(a); };
 
-constexpr Opcode kOpcodes[] = {
+constexpr Opcode kFloatingOpcodes[] = {
     {"add", decodePlain<2, kSum>},
     {"sub", decodePlain<2, kDifference>},
     {"mul", decodePlain<2, kProduct>},
@@ -120,6 +120,6 @@ constexpr Opcode kOpcodes[] = {
 
 }  // namespace
 
-std::span<const Opcode> floatingOpcodes() { return kOpcodes; }
+std::span<const Opcode> floatingOpcodes() { return kFloatingOpcodes; }
 
 }  // namespace fargpu::soft

@@ -151,7 +151,7 @@ void decodeDotProduct(Decoder& d) {
   d.assign(d.compute(dot, {d.source(1, kB32), b, d.source(3, kB32), aSigned, bSigned}));
 }
 
-constexpr Opcode kOpcodes[] = {
+constexpr Opcode kIntegerOpcodes[] = {
     {"add", decodeAdd<false>},
     {"addc", decodeAdd<true>},
     {"sub", decodeSubtract<false>},
@@ -174,6 +174,6 @@ constexpr Opcode kOpcodes[] = {
 
 }  // namespace
 
-std::span<const Opcode> integerOpcodes() { return kOpcodes; }
+std::span<const Opcode> integerOpcodes() { return kIntegerOpcodes; }
 
 }  // namespace fargpu::soft

@@ -110,7 +110,7 @@ void decodePrefetch(Decoder& d) {
   d.operand(0);
 }
 
-constexpr Opcode kOpcodes[] = {
+constexpr Opcode kMovementOpcodes[] = {
     {"mov", decodeMove},
     {"ld", decodeLoad},
     {"ldu", decodeLoad},
@@ -123,6 +123,6 @@ constexpr Opcode kOpcodes[] = {
 
 }  // namespace
 
-std::span<const Opcode> movementOpcodes() { return kOpcodes; }
+std::span<const Opcode> movementOpcodes() { return kMovementOpcodes; }
 
 }  // namespace fargpu::soft
