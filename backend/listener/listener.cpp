@@ -183,7 +183,10 @@ Status Listener::runSession(std::unique_ptr<Stream> stream, const Application& a
 
   const pid_t pid = process->pid();
   log("{} started a session, in process {}", application.name, pid);
-  log("{}'s session in process {} {}", application.name, pid, supervise(*process, share, application));
+  const std::string ending = supervise(*process, share, application);
+  process->stop();
+  share.charge(INT64_MIN);
+  log("{}'s session in process {} {}", application.name, pid, ending);
   return Ok{};
 }
 

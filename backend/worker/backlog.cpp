@@ -5,7 +5,7 @@ namespace {
 
 using Header = wire::RequestHeader;
 
-enum class Resource : std::uint8_t { kEverything, kLane, kBlockingStreams, kStream, kEvent };
+enum class Resource : std::uint8_t { kSession, kContext, kBarriers, kLane, kBlockingStreams, kStream, kEvent };
 
 struct Use {
   std::uint64_t resource;
@@ -17,14 +17,18 @@ template <typename Visit>
 void forEachUse(const Header& request, Visit visit) {
   const auto key = [](Resource kind, wire::Id id = 0) { return std::uint64_t{id} << 8 | static_cast<unsigned>(kind); };
   const bool holds = !request.has(Header::kWaited) || request.has(Header::kKeepsOrder);
-  visit(Use{key(Resource::kEverything), request.has(Header::kBarrier), holds});
+  visit(Use{key(Resource::kSession), request.has(Header::kEveryContext), holds});
+  visit(Use{key(Resource::kContext, request.context), request.has(Header::kBarrier), holds});
+  // Every request follows every barrier, since one context may use memory that another is filling.
+  visit(Use{key(Resource::kBarriers), true, false});
+  if (request.has(Header::kBarrier)) visit(Use{key(Resource::kBarriers), false, holds});
   if (wire::laneFor(request.payloadBytes) == kBulkLane) visit(Use{key(Resource::kLane), true, true});
   if (request.has(Header::kBlockingStream)) {
     visit(Use{key(Resource::kBlockingStreams, request.context), request.stream == 0, holds});
   }
   if (request.stream != 0) visit(Use{key(Resource::kStream, request.stream), true, holds});
   for (const wire::Id event : request.events) {
-    if (event != 0) visit(Use{key(Resource::kEvent, event), true, holds});
+    if (event != 0) visit(Use{key(Resource::kEvent, event), request.has(Header::kChangesEvent), holds});
   }
 }
 

@@ -32,6 +32,11 @@ Id Request::usesObject(const Object& object) {
   return object.id;
 }
 
+Id Request::changes(const Object& object) {
+  if (object.kind == ObjectKind::kEvent) header_.flags |= Header::kChangesEvent;
+  return usesObject(object);
+}
+
 Id Request::uses(const Ref<Stream>& stream) {
   stream_ = stream;
   context_ = stream->context;
@@ -71,18 +76,17 @@ CUresult Request::send() {
   const Bytes body = encoded();
   header_.bodyBytes = static_cast<std::uint32_t>(body.size());
   if (download_.width != 0) session_.downloads().expect(ticket(), download_);
-  noteQueued();
+  if (context_ && !header_.has(Header::kWaited)) context_->lastTicket = ticket_;
+  noteWork(ticket_);
   session_.send(header_, body, payload_);
   encoder_.reset();
   return bulk ? session_.sendBulk(call_.lock(), payload_) : CUDA_SUCCESS;
 }
 
 // An observing request adds nothing that a later synchronisation would have to wait for.
-void Request::noteQueued() {
-  if (!context_ || header_.has(Header::kObserves)) return;
-  if (!header_.has(Header::kWaited)) context_->lastTicket = ticket_;
-  if (!stream_ || !addsWork_) return;
-  stream_->lastTicket = ticket_;
+void Request::noteWork(std::uint64_t ticket) {
+  if (!stream_ || !addsWork_ || header_.has(Header::kObserves)) return;
+  stream_->lastTicket = ticket;
   if (!std::exchange(stream_->busy, true)) context_->busyStreams.push_back(stream_);
 }
 
@@ -112,6 +116,7 @@ CUresult Request::ask() {
   FARGPU_CHECK(send());
   ++call_.roundTrips;
   FARGPU_CHECK(awaitReply());
+  noteWork(session_.nextTicket());  // Any synchronisation sent until now may have passed this request.
 
   const auto result = static_cast<CUresult>(reply_.header.result);
   if (observes && result == CUDA_SUCCESS && session_.downloads().pending(ticket()))

@@ -21,9 +21,12 @@ class Request {
   Id uses(const Ref<Event>& event) { return usesObject(*event); }
   Id uses(const Ref<Module>& module) { return usesObject(*module); }
   Id uses(const Ref<Context>& context);
-  Id creates(const Object& object) { return usesObject(object); }
+
+  // The same, for an object that it creates, destroys or records.
+  Id changes(const Object& object);
 
   void barrier() { header_.flags |= wire::RequestHeader::kBarrier; }
+  void barrierForEveryContext() { header_.flags |= wire::RequestHeader::kBarrier | wire::RequestHeader::kEveryContext; }
   void observes() { header_.flags |= wire::RequestHeader::kObserves; }
 
   // Leaves the stream as idle as it was: the request waits for its own work, on the worker.
@@ -52,7 +55,7 @@ class Request {
   Bytes encoded() { return encoder_ ? encoder_->bytes() : Bytes{}; }
   CUresult send();
   CUresult awaitReply();
-  void noteQueued();
+  void noteWork(std::uint64_t ticket);
 
   Call& call_;
   Session& session_;

@@ -22,7 +22,6 @@ CUresult open(Call& call, const Ref<Context>& context) {
   body.setDevice(context->device);
   body.setFlags(context->flags);
   body.setPrimary(context->primary);
-  request.barrier();
   FARGPU_CHECK(request.ask());
 
   context->serial = ++call.client().contextsOpened;

@@ -33,7 +33,7 @@ CUresult front::cuEventRecordWithFlags(Call& call, CUevent hEvent, CUstream hStr
 
   Request request(call, wire::Message::RECORD);
   auto body = request.body<wire::Record>();
-  body.setEvent(request.uses(event));
+  body.setEvent(request.changes(*event));
   body.setFlags(flags);
   event->stream = request.uses(stream);
   event->ticket = request.ticket();

@@ -30,7 +30,7 @@ CUresult findFunction(Call& call, Handle* handle, Id& known, Id parent, const Re
     function->parent = parent;
     Request request(call, wire::Message::FIND_FUNCTION);
     auto body = request.body<wire::FindFunction>();
-    body.setId(request.creates(*function));
+    body.setId(request.changes(*function));
     body.setParent(parent);
     body.setName(code->name);
     FARGPU_CHECK(request.ask());

@@ -185,6 +185,7 @@ CUresult front::cuLibraryLoadFromFile(Call& call, CUlibrary* library, const char
 CUresult front::cuModuleUnload(Call& call, CUmodule hmod) {
   FARGPU_LET(module, call.find(hmod));
   if (module->library != 0) return CUDA_ERROR_NOT_PERMITTED;
+  if (call.process().exiting) return CUDA_SUCCESS;
   call.client().memory.removeOwnedBy(module->id);
   return remote::cuModuleUnload(call, hmod);
 }

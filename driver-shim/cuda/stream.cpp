@@ -34,10 +34,9 @@ CUresult front::cuStreamCreateWithPriority(Call& call, CUstream* phStream, unsig
 
 CUresult front::cuStreamDestroy_v2(Call& call, CUstream hStream) {
   FARGPU_LET(stream, call.find(hStream));
-  const bool wasBusy = stream->busy;
   FARGPU_CHECK(remote::cuStreamDestroy_v2(call, hStream));
   Context& context = *stream->context;
-  if (wasBusy) context.orphanTicket = std::max(context.orphanTicket, stream->lastTicket);
+  if (stream->busy) context.orphanTicket = std::max(context.orphanTicket, stream->lastTicket);
   std::erase(context.busyStreams, stream);
   return CUDA_SUCCESS;
 }

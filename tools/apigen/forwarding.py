@@ -38,6 +38,7 @@ def client_stub(row: Row) -> str:
     types = {each.pointee for each in row.parameters}
     ordered_by_handles = bool(types & {"CUstream", "CUevent"})
     names_its_context = any(each.type in ("CUstream", "CUevent", "CUmodule") for each in row.parameters)
+    barrier = "barrierForEveryContext" if "nocontext" in row.flags else "barrier"
     send = {"queued": "queue", "sync": "ask", "cached": "askOnce"}[row.mode]
     body = block(
         [
@@ -46,7 +47,7 @@ def client_stub(row: Row) -> str:
             f"Request request(call, {row.id});",
             f"[[maybe_unused]] auto in = request.body<wire::{row.message}>();",
             *(part.client_send for part in parts),
-            "" if ordered_by_handles or "unordered" in row.flags or row.mode == "cached" else "request.barrier();",
+            "" if ordered_by_handles or "unordered" in row.flags or row.mode == "cached" else f"request.{barrier}();",
             "request.observes();" if "observes" in row.flags else "",
             f"FARGPU_CHECK(request.{send}());",
             *(part.client_done for part in parts),

@@ -58,7 +58,7 @@ def handle(each: Parameter, releases: bool) -> Crossing:
         name,
         request=schema_field(name, "UInt32"),
         client_check=f"FARGPU_LET({name}Object, call.{lookup}({name}));",
-        client_send=f"in.set{access}(request.uses({name}Object));",
+        client_send=f"in.set{access}(request.{'changes(*' if releases else 'uses('}{name}Object));",
         client_done=f"call.client().erase({name}Object->id);" if releases else "",
         worker_receive=f"FARGPU_LET({name}, job.{'release' if releases else 'find'}<{each.type}>(in.get{access}()));",
     )
@@ -72,7 +72,7 @@ def created_handle(each: Parameter, row: Row) -> Crossing:
         f"const Object& {name}",
         f"&{name}",
         request=schema_field(name, "UInt32"),
-        client_send=f"in.set{access}(request.creates({name}));",
+        client_send=f"in.set{access}(request.changes({name}));",
         worker_receive=f"{each.pointee} {name} = nullptr;",
         worker_done=f"FARGPU_CHECK(job.bind(in.get{access}(), {name}{parents}));",
     )

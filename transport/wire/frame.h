@@ -31,8 +31,10 @@ struct RequestHeader {
     kKeepsOrder = 2,  // ...unless this is set.
     kObserves = 4,    // The reply shows that work is done, so that work's downloads and output go first.
     kShared = 8,      // Other threads of the program are making calls.
-    kBarrier = 16,    // Passes nothing, and nothing passes it.
+    kBarrier = 16,    // Passes nothing in its context and, unless it is waited for, nothing at all passes it.
     kBlockingStream = 32,  // `stream` is the legacy stream (0), or is ordered with it.
+    kChangesEvent = 64,    // Those that only read an event may pass each other.
+    kEveryContext = 128,   // Widens kBarrier.
   };
 
   std::uint16_t call = 0;  // An id of the API table, or a Message.

@@ -168,6 +168,7 @@ CUresult cuCtxSynchronize() {
 
 CUresult cuCtxGetLimit(size_t* value, CUlimit limit) {
   return inContext([&](Driver&, Context& context) -> Outcome<> {
+    if (limit == CU_LIMIT_CIG_ENABLED) return answer(value, 0);  // cuBLAS needs an answer.
     FARGPU_LET(stored, limitOf(context, limit));
     return answer(value, stored->load());
   });
