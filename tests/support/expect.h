@@ -1,0 +1,31 @@
+#pragma once
+
+#include <chrono>
+#include <stdexcept>
+
+#include "transport/base/bytes.h"
+#include "transport/base/result.h"
+
+// Set-up that fails throws, which GoogleTest reports as the test's failure.
+namespace fargpu::test {
+
+// Only a hang takes this long. No test asserts on time.
+inline constexpr std::chrono::seconds kHangTime{30};
+
+inline Clock::time_point hangDeadline() { return Clock::now() + kHangTime; }
+
+template <typename T>
+T must(Result<T> result) {
+  if (!result) throw std::runtime_error(result.error().message);
+  return std::move(*result);
+}
+
+template <typename T>
+std::string problemOf(const Result<T>& result) {
+  return result ? "(it succeeded)" : result.error().message;
+}
+
+// Names each instance of a parameterised test after its parameter's `name`.
+inline constexpr auto kByName = [](const auto& instance) { return std::string(instance.param.name); };
+
+}  // namespace fargpu::test

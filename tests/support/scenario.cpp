@@ -1,0 +1,251 @@
+// A CUDA program for the system tests. Each argument is a step, NAME or NAME=VALUE. The first step that fails prints
+// why, and the program then tears down as usual and exits with 1.
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <functional>
+#include <iostream>
+#include <map>
+#include <optional>
+
+#include "tests/support/gpu.h"
+
+namespace fargpu::test {
+namespace {
+
+constexpr std::size_t kMebibyte = 1 << 20;
+constexpr uid_t kNobody = 65534;
+
+using Value = const std::string&;
+
+std::optional<Gpu> opened;
+
+const Gpu& gpu() { return opened ? *opened : opened.emplace(); }
+
+void require(bool holds, const char* problem) {
+  if (!holds) throw std::runtime_error(problem);
+}
+
+void requireSame(std::span<const std::uint8_t> a, std::span<const std::uint8_t> b) {
+  require(firstDifference(a, b) == "none", "WRONG DATA");
+}
+
+struct Block {
+  std::size_t size;
+  CUdeviceptr address;
+};
+
+Block allocateMebibytes(Value count) {
+  gpu();
+  const std::size_t size = std::stoul(count) * kMebibyte;
+  return {size, Gpu::allocate(size)};
+}
+
+void roundTrip(const Data& data) {
+  const CUdeviceptr address = Gpu::allocate(data.size());
+  MUST(cuMemcpyHtoD(address, data.data(), data.size()));
+  requireSame(Gpu::download(address, data.size()), data);
+}
+
+// Uses both lanes, wraps the bulk lane's rings, and runs a kernel.
+void compute(Value) {
+  const Gpu& device = gpu();
+  roundTrip(pattern(5 * kMebibyte, 1));
+  const CUdeviceptr word = Gpu::newWord(2);
+  MUST(device.fold(word, 3));
+  require(Gpu::readWord(word) == folded(2, 3), "WRONG DATA");
+  std::cout << "computed\n";
+}
+
+void upload(Value mebibytes) {
+  const Block block = allocateMebibytes(mebibytes);
+  MUST(cuMemcpyHtoD(block.address, Data(block.size).data(), block.size));
+  MUST(cuCtxSynchronize());
+}
+
+Block filledBlock(Value mebibytes) {
+  const Block block = allocateMebibytes(mebibytes);
+  MUST(cuMemsetD8(block.address, 7, block.size));
+  return block;
+}
+
+void download(Value mebibytes) {
+  const Block block = filledBlock(mebibytes);
+  requireSame(Gpu::download(block.address, block.size), Data(block.size, 7));
+}
+
+void downloadPinned(Value mebibytes) {
+  const Block block = filledBlock(mebibytes);
+  const auto pinned = Gpu::pin(block.size);
+  CUevent done = Gpu::newEvent();
+  MUST(cuMemcpyDtoHAsync(pinned.data(), block.address, block.size, nullptr));
+  MUST(cuEventRecord(done, nullptr));
+  MUST(cuEventSynchronize(done));
+  requireSame(pinned, Data(block.size, 7));
+}
+
+// Needs only a context, an allocation and a copy of the host.
+void downloadWord(Value) {
+  CUcontext context = nullptr;
+  MUST(cuInit(0));
+  MUST(cuCtxCreate(&context, nullptr, 0, 0));
+  Gpu::readWord(Gpu::allocate(sizeof(std::uint32_t)));
+}
+
+void sendText(Value text) {
+  gpu();
+  Data data;
+  while (data.size() < kMebibyte) data.insert(data.end(), text.begin(), text.end());
+  roundTrip(data);
+  data.resize(text.size());
+  roundTrip(data);
+}
+
+// The software device puts its own number in the first byte of its UUID.
+void listDevices(Value) {
+  int count = 0;
+  MUST(cuInit(0));
+  MUST(cuDeviceGetCount(&count));
+  std::cout << "devices:";
+  for (CUdevice device = 0; device < count; ++device) {
+    CUuuid uuid{};
+    MUST(cuDeviceGetUuid(&uuid, device));
+    std::cout << ' ' << static_cast<unsigned>(static_cast<unsigned char>(uuid.bytes[0]));
+  }
+  std::cout << '\n';
+}
+
+CUdeviceptr lastAllocation = 0;
+
+void tryToAllocate(Value mebibytes) {
+  gpu();
+  std::cout << nameOf(cuMemAlloc(&lastAllocation, std::stoul(mebibytes) * kMebibyte)) << '\n';
+}
+
+void showMemory(Value) {
+  gpu();
+  std::size_t free = 0, total = 0;
+  MUST(cuMemGetInfo(&free, &total));
+  std::cout << free / kMebibyte << " of " << total / kMebibyte << " MiB free\n";
+}
+
+// What a framework's step is made of, `times` over, and then one synchronisation.
+void queueWork(Value times) {
+  const Gpu& device = gpu();
+  const unsigned count = std::stoul(times);
+  const CUdeviceptr word = Gpu::newWord(), scratch = Gpu::allocate(16);
+  auto* seen = reinterpret_cast<std::uint32_t*>(Gpu::pin(count * sizeof(std::uint32_t)).data());
+  CUstream stream = Gpu::newStream();
+  for (std::uint32_t i = 0; i < count; ++i) {
+    CUstream other = Gpu::newStream();
+    CUevent event = Gpu::newEvent();
+    int attribute = 0;
+    MUST(cuDeviceGetAttribute(&attribute, CU_DEVICE_ATTRIBUTE_WARP_SIZE, 0));
+    MUST(cuPointerGetAttribute(&attribute, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, word));
+    MUST(cuMemcpyHtoDAsync(scratch, &i, sizeof i, stream));
+    MUST(cuMemsetD32Async(scratch + 4, i, 1, stream));
+    MUST(device.fold(word, i, stream));
+    MUST(cuMemcpyDtoDAsync(scratch + 8, word, sizeof i, stream));
+    MUST(cuMemcpyDtoHAsync(&seen[i], scratch + 8, sizeof i, stream));
+    MUST(cuEventRecord(event, stream));
+    MUST(cuStreamWaitEvent(other, event, 0));
+    MUST(cuEventDestroy(event));
+    MUST(cuStreamDestroy(other));
+  }
+  MUST(cuStreamSynchronize(stream));
+  for (std::uint32_t i = 0, expected = 0; i < count; ++i) {
+    expected = folded(expected, i);
+    require(seen[i] == expected, "WRONG DATA");
+  }
+}
+
+void awaitInput(Value) {
+  std::cout << "paused\n";
+  std::cin.ignore();
+}
+
+void waitForEver(Value) {
+  gpu().hold(nullptr);
+  std::cout << "waiting\n";
+  MUST(cuCtxSynchronize());
+}
+
+void askForUnknownTable(Value) {
+  const CUuuid id{{'n', 'o', ' ', 't', 'a', 'b', 'l', 'e'}};
+  const void* table = &id;
+  std::cout << cuGetExportTable(&table, &id) << (table == nullptr ? " null\n" : " set\n");
+}
+
+// The child runs the later steps, and when it has ended so does the parent.
+void forkAndWait(Value) {
+  const pid_t child = ::fork();
+  if (child == 0) return;
+  int status = -1;
+  ::waitpid(child, &status, 0);
+  require(WIFEXITED(status), "the child crashed");
+  std::cout << "the child exited with " << WEXITSTATUS(status) << '\n';
+}
+
+// The software device allocates upwards, so the addresses after one block are those that it would give next.
+void clash(Value) {
+  const Block first = allocateMebibytes("1");
+  const CUdeviceptr start = (first.address + first.size + 0xffff) & ~CUdeviceptr{0xffff};
+  const Data mine = pattern(4 * kMebibyte, 2);
+  void* wanted = reinterpret_cast<void*>(start);
+  require(::mmap(wanted, mine.size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1,
+                 0) == wanted,
+          "cannot map the addresses");
+  std::memcpy(wanted, mine.data(), mine.size());
+
+  const CUdeviceptr second = Gpu::allocate(mine.size());
+  require(second >= start + mine.size() || second + mine.size() <= start, "the block lies over the program's memory");
+  MUST(cuMemcpy(second, start, mine.size()));  // With no direction, so each address must mean one thing.
+  requireSame(Gpu::download(second, mine.size()), mine);
+  requireSame({static_cast<std::uint8_t*>(wanted), mine.size()}, mine);
+}
+
+void runStep(Value step) {
+  static const std::map<std::string, std::function<void(Value)>> steps = {
+      {"allocate", tryToAllocate},
+      {"become-nobody", [](Value) { require(::setgid(kNobody) == 0 && ::setuid(kNobody) == 0, "still root"); }},
+      {"clash", clash},
+      {"compute", compute},
+      {"devices", listDevices},
+      {"download", download},
+      {"download-pinned", downloadPinned},
+      {"download-word", downloadWord},
+      {"fork", forkAndWait},
+      {"free", [](Value) { MUST(cuMemFree(lastAllocation)); }},
+      {"init", [](Value) { MUST(cuInit(0)); }},
+      {"memory", showMemory},
+      {"pause", awaitInput},
+      {"queue", queueWork},
+      {"send-text", sendText},
+      {"unknown-table", askForUnknownTable},
+      {"unsupported", [](Value) { std::cout << cuGraphicsUnregisterResource(nullptr) << '\n'; }},
+      {"upload", upload},
+      {"version", [version = 0](Value) mutable { MUST(cuDriverGetVersion(&version)); }},
+      {"wait-for-ever", waitForEver},
+  };
+  const std::size_t equals = step.find('=');
+  steps.at(step.substr(0, equals))(step.substr(equals + 1));
+}
+
+}  // namespace
+}  // namespace fargpu::test
+
+int main(int count, char** words) {
+  int status = 0;
+  try {
+    std::cout << std::unitbuf;
+    std::for_each(words + 1, words + count, fargpu::test::runStep);
+  } catch (const std::exception& problem) {
+    std::cout << "failed: " << problem.what() << '\n';
+    status = 1;
+  }
+  fargpu::test::opened.reset();
+  return status;
+}
