@@ -1,0 +1,15 @@
+find_package(nlohmann_json REQUIRED)
+
+# These start fargpu's processes, and watch them from outside.
+fargpu_add_suite(system
+  admission_test.cpp bad_client_test.cpp bad_host_test.cpp limits_test.cpp link_test.cpp loss_test.cpp node_test.cpp
+  program_test.cpp run_test.cpp stored_files_test.cpp)
+target_compile_definitions(system_tests PRIVATE FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+target_link_libraries(system_tests PRIVATE test_rig nlohmann_json::nlohmann_json GTest::gtest_main)
+
+# These are a CUDA program, which runs itself under `fargpu run`.
+fargpu_add_suite(shim
+  shim/box_test.cpp shim/copy_test.cpp shim/error_test.cpp shim/main.cpp shim/proc_address_test.cpp
+  shim/stress_test.cpp shim/thread_test.cpp)
+target_compile_definitions(shim_tests PRIVATE CUDA_TYPEDEFS="${FARGPU_CUDA_HOME}/include/cudaTypedefs.h")
+target_link_libraries(shim_tests PRIVATE test_gpu test_rig ${CMAKE_DL_LIBS})
