@@ -49,7 +49,8 @@ Process::Process(const Words& command) {
   std::transform(command.begin(), command.end(), arguments.begin(),
                  [](const std::string& word) { return const_cast<char*>(word.c_str()); });
   std::array streams = {streamPair(), streamPair(), streamPair()};
-  if ((pid_ = ::fork()) < 0) must<Ok>(Error::fromErrno("fork"));
+  pid_ = ::fork();
+  if (pid_ < 0) must<Ok>(Error::fromErrno("fork"));
   if (pid_ == 0) {
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
     for (int fd = 0; fd < 3; ++fd) ::dup2(streams[fd][1].get(), fd);
@@ -94,7 +95,8 @@ std::string Process::awaitLine(std::string_view text) {
   std::string rest;
   const auto findIn = [&](const Output& output) {
     for (std::size_t at = 0, end = 0; (at = output.text.find(text, end)) != std::string::npos;) {
-      if ((end = output.text.find('\n', at)) == std::string::npos) return false;
+      end = output.text.find('\n', at);
+      if (end == std::string::npos) return false;
       if (std::count(awaited_.begin(), awaited_.end(), std::pair(&output, end)) > 0) continue;
       awaited_.emplace_back(&output, end);
       rest = output.text.substr(at + text.size(), end - at - text.size());

@@ -44,7 +44,7 @@ TEST_F(Admitting, AHostThatIsDownDoesNotTroubleAProgramThatUsesNoGpu) {
 }
 
 TEST_F(Admitting, AProgramWithNothingAttachedIsToldHowToStart) {
-  EXPECT_THAT(run({"env", "FARGPU_NODE=" + path("absent").string(), SCENARIO_PROGRAM, "compute"}),
+  EXPECT_THAT(run({"env", "-i", "FARGPU_NODE=" + path("absent").string(), SCENARIO_PROGRAM, "compute"}),
               AllOf(FailsSaying("run `fargpu attach` first"), GetsError("CUDA_ERROR_NO_DEVICE")));
 }
 

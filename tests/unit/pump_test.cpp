@@ -256,12 +256,13 @@ TEST(Tls, RefusesAPeerWithAnotherSessionKey) {
 TEST(Tls, ALaneRefusesAServerThatHasACertificateButNotTheKey) {
   const Connection connection;
   const HostKey impostor = must(HostKey::generate());
-  const auto server = std::async(
-      std::launch::async, [&] { return connection.far->handshake(must(impostor.acceptSession()), hangDeadline()); });
+  auto server = std::async(std::launch::async,
+                           [&] { return connection.far->handshake(must(impostor.acceptSession()), hangDeadline()); });
   const Secret key{};
   EXPECT_THAT(problemOf(connection.near->handshake(must(sharedKeySession(Role::kClient, key)), hangDeadline())),
               HasSubstr("certificate verify failed"));
   ::shutdown(connection.nearTap.get(), SHUT_RDWR);
+  EXPECT_FALSE(server.get());
 }
 
 TEST(Rings, CannotBeResizedUnderThoseWhoMapThem) {

@@ -124,7 +124,8 @@ TEST_P(Completion, NeverShowsBeforeTheDownloadedBytes) {
     const CUdeviceptr device = allocate(size);
     const auto pinned = pin(size);
     CUstream stream = newStream();
-    for (std::uint8_t round = 1; round <= (size > 16 * kMiB ? 1 : 8); ++round) {
+    const std::uint8_t rounds = size > 16 * kMiB ? 1 : 8;
+    for (std::uint8_t round = 1; round <= rounds; ++round) {
       MUST(cuMemsetD8Async(device, round, size, stream));
       MUST(cuMemcpyDtoHAsync(pinned.data(), device, size, stream));
       GetParam().await(stream);

@@ -14,7 +14,7 @@ constexpr std::uint32_t kFullQueue = 1024, kManyLaunches = 1500;
 class Threads : public ShimTest {
  protected:
   template <typename Work>
-  auto inThread(Work work) {
+  auto inThread(const Work& work) {
     return std::async(std::launch::async, [this, work] {
       enter();
       return work();
