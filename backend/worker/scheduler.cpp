@@ -137,9 +137,10 @@ void Scheduler::lead() {
       if (!runWatched(leader, {}, [&] { moved |= session_.completions.trySettle(); })) return;
     }
     sincePump = 0;
-    if (pump() || moved) {
-      backoff.restart();
-    } else if (!backoff.poll() && !ending_) {
+    moved |= pump();
+    if (moved) backoff.restart();
+    const bool done = Backoff::crowded() && session_.endpoint[kControlLane].received().empty();
+    if ((moved ? done : !backoff.poll()) && !ending_) {
       if (idleSince == Clock::time_point{}) idleSince = Clock::now();
       rest(Clock::now() - idleSince);
     }

@@ -18,10 +18,9 @@ struct Unit {
 std::optional<std::uint64_t> parseQuantity(std::string_view text, std::initializer_list<Unit> units) {
   text = trim(text);
   double number = 0;
-  const char* end = text.data() + text.size();
-  const auto [rest, problem] = std::from_chars(text.data(), end, number, std::chars_format::fixed);
+  const auto [rest, problem] = std::from_chars(text.begin(), text.end(), number, std::chars_format::fixed);
   if (problem != std::errc{}) return std::nullopt;
-  const std::string_view name = trim({rest, end});
+  const std::string_view name = trim({rest, text.end()});
   if (name.find(' ') != std::string_view::npos) return std::nullopt;
   for (const Unit& unit : units) {
     if (unit.spellings.find(" " + lowercase(name) + " ") == std::string_view::npos) continue;

@@ -36,8 +36,9 @@ class Carrier {
   // Sends what it can of `outgoing`, and refills `incoming` once that is empty. Returns whether bytes moved.
   virtual Result<bool> advance(Buffer& outgoing, Buffer& incoming) = 0;
 
-  // After an advance() that moved nothing: waits until another may. Returns whether `bell` (-1: none) is readable.
-  virtual bool sleep(int bell, std::optional<Clock::duration> timeout) = 0;
+  // Waits until advance() may have something to do, or `bell` (-1: none) rings. Takes the ring, if there is one.
+  // Returns false if the bell has hung up.
+  virtual bool sleep(Buffer& outgoing, Buffer& incoming, int bell, std::optional<Clock::duration> timeout) = 0;
 };
 
 // Neither owns `socket`. The second is null where io_uring is blocked or missing.

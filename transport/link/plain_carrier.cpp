@@ -20,7 +20,6 @@ class PlainCarrier final : public Carrier {
       if (sent > 0) outgoing.drained(sent);
       moved = sent > 0;
     }
-    sending_ = !outgoing.empty();
     if (!incoming.empty()) return moved;
     const ssize_t got = ::recv(socket_, incoming.space().data(), incoming.space().size(), MSG_DONTWAIT);
     if (got == 0 || (got < 0 && errno != EAGAIN)) return connectionError(got == 0 ? 0 : -errno);
@@ -28,17 +27,19 @@ class PlainCarrier final : public Carrier {
     return moved || got > 0;
   }
 
-  bool sleep(int bell, std::optional<Clock::duration> timeout) override {
+  bool sleep(Buffer& outgoing, Buffer&, int bell, std::optional<Clock::duration> timeout) override {
     std::array<pollfd, 2> watched{
-        {{socket_, static_cast<short>(sending_ ? POLLIN | POLLOUT : POLLIN)}, {bell, POLLIN}}};
+        {{socket_, static_cast<short>(outgoing.empty() ? POLLIN : POLLIN | POLLOUT)}, {bell, POLLIN}}};
     const timespec limit = toTimespec(timeout.value_or(Clock::duration{}));
     ::ppoll(watched.data(), watched.size(), timeout ? &limit : nullptr, nullptr);
-    return watched[1].revents != 0;
+    if (watched[1].revents == 0) return true;
+    char ring = 0;
+    const ssize_t size = ::recv(bell, &ring, 1, MSG_DONTWAIT);
+    return size > 0 || (size < 0 && errno == EAGAIN);
   }
 
  private:
   int socket_;
-  bool sending_ = false;
 };
 
 }  // namespace

@@ -1,7 +1,5 @@
 #include "transport/link/pump.h"
 
-#include <sys/socket.h>
-
 #include <bit>
 
 #include "transport/ring/backoff.h"
@@ -69,9 +67,9 @@ Result<bool> Pump::receive() {
     if (inBody) {
       bodyLeft_ -= size;
       incoming_.written() = received_ += size;
-    } else if ((headerBytes_ += size) == sizeof arriving_) {
-      headerBytes_ = 0;
-      FARGPU_TRY(accept(arriving_));
+    } else {
+      headerBytes_ = (headerBytes_ + size) % sizeof arriving_;
+      if (headerBytes_ == 0) FARGPU_TRY(accept(arriving_));
     }
   }
 }
@@ -87,23 +85,17 @@ Result<bool> Pump::step() {
 
 Status Pump::sleep(std::optional<Clock::duration> timeout) {
   asleep_ = 1;
-  const bool rang = !owesSegment() && stream_->sleep(bell_.get(), timeout);
+  const bool endpointThere = owesSegment() || stream_->sleep(bell_.get(), timeout);
   asleep_ = 0;
-  if (!rang) return Ok{};
-  char ring = 0;
-  const ssize_t size = ::recv(bell_.get(), &ring, 1, MSG_DONTWAIT);
-  if (size == 0 || (size < 0 && errno != EAGAIN)) return Error{"the program has gone"};
+  if (!endpointThere) return Error{"the program has gone"};
   return Ok{};
 }
 
 Error Pump::run() {
   for (Backoff backoff;;) {
     FARGPU_LET(moved, step());
-    if (moved) {
-      backoff.restart();
-    } else if (!backoff.poll()) {
-      FARGPU_TRY(sleep(std::nullopt));
-    }
+    if (moved) backoff.restart();
+    if (moved ? Backoff::crowded() : !backoff.poll()) FARGPU_TRY(sleep(std::nullopt));
   }
 }
 

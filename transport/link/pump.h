@@ -24,7 +24,7 @@ class Pump {
   // Does what can be done without waiting. Returns whether anything moved.
   Result<bool> step();
 
-  // After a step() that moved nothing: waits for the network or the endpoint. Fails when the endpoint has gone.
+  // Waits until step() may have something to do. Fails when the endpoint has gone.
   Status sleep(std::optional<Clock::duration> timeout);
 
   // Steps until the lane ends, and returns why it did.

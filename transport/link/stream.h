@@ -25,7 +25,9 @@ class Stream {
   Result<std::size_t> read(MutableBytes bytes);
 
   Result<bool> advance() { return carrier_->advance(outgoing_, incoming_); }
-  bool sleep(int bell, std::optional<Clock::duration> timeout) { return carrier_->sleep(bell, timeout); }
+  bool sleep(int bell, std::optional<Clock::duration> timeout) {
+    return carrier_->sleep(outgoing_, incoming_, bell, timeout);
+  }
 
   const TlsSession& tls() const { return tls_; }
 

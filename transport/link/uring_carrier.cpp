@@ -1,5 +1,4 @@
 #include <liburing.h>
-#include <poll.h>
 
 #include <array>
 
@@ -38,11 +37,7 @@ class UringCarrier final : public Carrier {
   int problem() const { return problem_; }
 
   Result<bool> advance(Buffer& outgoing, Buffer& incoming) override {
-    if (const Bytes bytes = outgoing.contents(); !posted_[kSend] && !bytes.empty()) {
-      post(kSend, ::io_uring_prep_send, socket_, bytes.data(), bytes.size(), MSG_NOSIGNAL);
-    }
-    incoming_ = &incoming;
-    postReceive(MSG_DONTWAIT);
+    postTransfers(outgoing, incoming, MSG_DONTWAIT);
     if (::io_uring_sq_ready(&ring_) > 0) {
       const int submitted = ::io_uring_submit(&ring_);
       if (submitted < 0 && submitted != -EINTR && submitted != -EAGAIN) return connectionError(submitted);
@@ -54,27 +49,26 @@ class UringCarrier final : public Carrier {
       const int result = done->res;
       ::io_uring_cqe_seen(&ring_, done);
       posted_[operation] = false;
-      if (operation == kBell) continue;
-      if (result <= 0 && result != -EINTR && result != -EAGAIN) return connectionError(result);
+      if (operation == kBell) {
+        hungUp_ = failed(result);
+        continue;
+      }
+      if (failed(result)) return connectionError(result);
       if (result > 0) operation == kSend ? outgoing.drained(result) : incoming.filled(result);
       moved = moved || result > 0;
     }
     return moved;
   }
 
-  bool sleep(int bell, std::optional<Clock::duration> timeout) override {
-    postReceive(0);
-    if (!posted_[kBell] && bell >= 0) post(kBell, ::io_uring_prep_poll_add, bell, POLLIN);
+  bool sleep(Buffer& outgoing, Buffer& incoming, int bell, std::optional<Clock::duration> timeout) override {
+    if (hungUp_) return false;
+    postTransfers(outgoing, incoming, 0);
+    if (!posted_[kBell] && bell >= 0) post(kBell, ::io_uring_prep_recv, bell, &discarded, 1, 0);
     const timespec wanted = toTimespec(timeout.value_or(Clock::duration{}));
     __kernel_timespec limit{wanted.tv_sec, wanted.tv_nsec};
     io_uring_cqe* done = nullptr;
     ::io_uring_submit_and_wait_timeout(&ring_, &done, 1, timeout ? &limit : nullptr, nullptr);
-
-    unsigned head = 0;
-    io_uring_for_each_cqe(&ring_, head, done) {
-      if (done->user_data == kBell) return true;
-    }
-    return false;
+    return true;
   }
 
  private:
@@ -89,13 +83,22 @@ class UringCarrier final : public Carrier {
     posted_[operation] = true;
   }
 
-  void postReceive(int flags) {
-    if (posted_[kReceive] || incoming_ == nullptr || !incoming_->empty()) return;
-    post(kReceive, ::io_uring_prep_recv, socket_, incoming_->space().data(), incoming_->space().size(), flags);
+  void postTransfers(Buffer& outgoing, Buffer& incoming, int receiveFlags) {
+    if (const Bytes bytes = outgoing.contents(); !posted_[kSend] && !bytes.empty()) {
+      post(kSend, ::io_uring_prep_send, socket_, bytes.data(), bytes.size(), MSG_NOSIGNAL);
+    }
+    if (!posted_[kReceive] && incoming.empty()) {
+      post(kReceive, ::io_uring_prep_recv, socket_, incoming.space().data(), incoming.space().size(), receiveFlags);
+    }
   }
 
+  static bool failed(int result) { return result <= 0 && result != -EINTR && result != -EAGAIN; }
+
+  // Where every bell's ring goes. It is static, as a bell's receive is still posted when its carrier is destroyed.
+  static inline char discarded = 0;
+
   int socket_;
-  Buffer* incoming_ = nullptr;
+  bool hungUp_ = false;
   io_uring ring_{};
   int problem_;
   std::array<bool, 3> posted_{};

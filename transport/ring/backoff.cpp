@@ -11,7 +11,7 @@ using namespace std::chrono_literals;
 
 constexpr Clock::duration kPollFor = 100us;
 constexpr Clock::duration kLateYield = 500us;
-constexpr Clock::duration kLongestBan = 500ms;
+constexpr Clock::duration kLongestBan = 1s;
 
 // One late yield may be chance, and costs a short ban. Each that follows soon after a ban lengthens the next.
 struct Crowding {
@@ -22,6 +22,8 @@ constinit thread_local Crowding crowding;
 
 }  // namespace
 
+bool Backoff::crowded() { return Clock::now() < crowding.bannedUntil; }
+
 bool Backoff::poll() {
   const auto before = Clock::now();
   if (started_ == Clock::time_point{}) started_ = before;
@@ -30,8 +32,8 @@ bool Backoff::poll() {
   ::sched_yield();
   const auto after = Clock::now();
   if (const auto lost = after - before; lost > kLateYield) {
-    const bool again = before - crowding.bannedUntil < 2 * lost;
-    crowding.ban = std::min(again ? 4 * std::max(crowding.ban, lost) : lost, kLongestBan);
+    const bool again = before - crowding.bannedUntil < 8 * lost;
+    crowding.ban = std::min(again ? 16 * std::max(crowding.ban, lost) : lost, kLongestBan);
     crowding.bannedUntil = after + crowding.ban;
   }
   return true;

@@ -12,6 +12,9 @@ class Backoff {
  public:
   // Yields and returns true while polling is worthwhile. False means: sleep.
   bool poll();
+
+  // Whether this thread is to sleep at once, for now.
+  static bool crowded();
   void restart() { started_ = {}; }
 
  private:
