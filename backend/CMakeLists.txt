@@ -4,3 +4,5 @@ add_library(backend STATIC
   worker/job.cpp worker/main.cpp worker/scheduler.cpp worker/serve_contexts.cpp worker/serve_memory.cpp
   worker/serve_modules.cpp worker/serve_work.cpp worker/visible_gpus.cpp)
 target_link_libraries(backend PUBLIC transport api PRIVATE api_worker ${CMAKE_DL_LIBS})
+
+add_subdirectory(softgpu)

@@ -36,7 +36,8 @@ class Accounts {
         return {false, available()};
       used_ += bytes;
       for (const auto& [account, limit] : limits_) {
-        if ((accounts_.used_[account] += bytes) == 0) accounts_.used_.erase(account);
+        accounts_.used_[account] += bytes;
+        if (accounts_.used_[account] == 0) accounts_.used_.erase(account);
       }
       return {true, available()};
     }

@@ -115,12 +115,12 @@ std::vector<Completions::Watch> Completions::collectFinished() {
         Watch& first = watches.front();
         if (isStale(first)) {
           --watching_;
-        } else if ((first.result = driver_.cuEventQuery(first.event)) != CUDA_ERROR_NOT_READY) {
-          lastRecords_.erase(first.eventId);
-          finished.push_back(first);
-        } else {
-          break;
+          continue;
         }
+        first.result = driver_.cuEventQuery(first.event);
+        if (first.result == CUDA_ERROR_NOT_READY) break;
+        lastRecords_.erase(first.eventId);
+        finished.push_back(first);
       }
       stream = watches.empty() ? byStream_.erase(stream) : std::next(stream);
     }
@@ -142,7 +142,10 @@ bool Completions::report() {
   const std::vector<Watch> finished = collectFinished();
   std::vector<wire::Completion> events;
   for (const Watch& each : finished) {
-    if (each.result != CUDA_SUCCESS) outbox_.post(noticeAbout(each.request, Notice::Kind::kFailure, each.result));
+    if (each.result != CUDA_SUCCESS) {
+      output_.forwardAll();  // Once it knows of a fault, the program asks us nothing more.
+      outbox_.post(noticeAbout(each.request, Notice::Kind::kFailure, each.result));
+    }
     if (each.eventId != 0) {
       events.push_back({each.eventId, each.request.ticket});
       continue;

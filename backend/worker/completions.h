@@ -4,8 +4,8 @@
 #include <map>
 #include <unordered_map>
 
+#include "backend/worker/device_output.h"
 #include "backend/worker/device_rows.h"
-#include "backend/worker/outbox.h"
 #include "transport/base/range_map.h"
 
 namespace fargpu::worker {
@@ -14,7 +14,8 @@ namespace fargpu::worker {
 // It polls events, because host functions run one at a time and are skipped after a fault.
 class Completions {
  public:
-  Completions(const Driver& driver, Outbox& outbox) : driver_(driver), outbox_(outbox) {}
+  Completions(const Driver& driver, Outbox& outbox, DeviceOutput& output)
+      : driver_(driver), outbox_(outbox), output_(output) {}
 
   CUresult record(const wire::RequestHeader& request, wire::Id id, CUevent event, CUstream stream, unsigned flags);
 
@@ -70,6 +71,7 @@ class Completions {
 
   const Driver& driver_;
   Outbox& outbox_;
+  DeviceOutput& output_;
   std::atomic<std::size_t> watching_ = 0;
   std::atomic<std::uint64_t> bulkPosition_ = 0;
 

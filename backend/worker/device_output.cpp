@@ -21,19 +21,17 @@ Status DeviceOutput::capture() {
   return Ok{};
 }
 
-void DeviceOutput::forward(Outbox& outbox) {
+void DeviceOutput::forward(int fd) {
   const std::lock_guard lock(mutex_);
   std::fflush(stdout);
-  for (const int fd : {STDOUT_FILENO, STDERR_FILENO}) {
-    off_t& done = forwarded_[fd];
-    const off_t end = ::lseek(fd, 0, SEEK_END);
-    if (end <= done) continue;
-    std::vector<std::byte> text(std::min<std::size_t>(end - done, wire::kMaxNoticeBody));
-    for (ssize_t size = 0; done < end && (size = ::pread(fd, text.data(), text.size(), done)) > 0; done += size) {
-      outbox.post({.kind = Notice::Kind::kOutput, .result = fd}, bytesAt(text.data(), size));
-    }
-    ::fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, done);
+  off_t& done = forwarded_.at(fd);
+  const off_t end = ::lseek(fd, 0, SEEK_END);
+  if (end <= done) return;
+  std::vector<std::byte> text(std::min<std::size_t>(end - done, wire::kMaxNoticeBody));
+  for (ssize_t size = 0; done < end && (size = ::pread(fd, text.data(), text.size(), done)) > 0; done += size) {
+    outbox_.post({.kind = Notice::Kind::kOutput, .result = fd}, bytesAt(text.data(), size));
   }
+  ::fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, done);
 }
 
 }  // namespace fargpu::worker

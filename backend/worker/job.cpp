@@ -41,10 +41,11 @@ CUresult Job::dispatch() {
 
 CUresult Job::enterContext() {
   const std::uint64_t closed = session_.contextsClosed;
-  if (header_.context == 0 || (current.known && current.id == header_.context && current.contextsClosed == closed)) {
+  const bool stillValid = current.known && current.contextsClosed == closed;
+  // A request with no context runs in any, but not in one that may have been destroyed.
+  if (header_.context == 0 ? stillValid || current.id == 0 : stillValid && current.id == header_.context)
     return CUDA_SUCCESS;
-  }
-  FARGPU_LET(context, find<CUcontext>(header_.context));
+  FARGPU_LET(context, header_.context == 0 ? CUcontext{} : find<CUcontext>(header_.context));
   FARGPU_CHECK(driver().cuCtxSetCurrent(context));
   current = {header_.context, closed, true};
   return CUDA_SUCCESS;
@@ -56,8 +57,11 @@ void Job::answer(CUresult result) {
   if (header_.has(Flags::kObserves) && result != CUDA_ERROR_NOT_READY) {
     bulkPosition_ = std::max(bulkPosition_, session_.completions.settle());
   }
-  // A driver explains a failure on stderr, if it does at all.
-  if (header_.has(Flags::kObserves) || result != CUDA_SUCCESS) session_.output.forward(session_.outbox);
+  if (result != CUDA_SUCCESS) {
+    session_.output.forwardAll();
+  } else if (header_.has(Flags::kObserves)) {
+    session_.output.forwardPrinted();
+  }
 
   if (header_.has(Flags::kWaited)) {
     Notice reply = noticeAbout(header_, Notice::Kind::kReply, result);

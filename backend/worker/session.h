@@ -34,15 +34,16 @@ struct Session {
         setup(given),
         endpoint(rings),
         outbox(rings),
-        completions(loaded, outbox),
+        output(outbox),
+        completions(loaded, outbox, output),
         quota(given.memoryLimit) {}
 
   const Driver& driver;
   const Setup& setup;
   Endpoint& endpoint;
   Outbox outbox;
-  Completions completions;
   DeviceOutput output;
+  Completions completions;
   Quota quota;
 
   std::mutex mutex;  // Guards the next two. Never held across a driver call.

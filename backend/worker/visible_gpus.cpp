@@ -8,8 +8,8 @@ namespace fargpu::worker {
 
 const Gpu* findGpu(const Gpus& gpus, std::string_view entry) {
   unsigned index = 0;
-  const char* end = entry.data() + entry.size();
-  if (const auto [rest, code] = std::from_chars(entry.data(), end, index); code == std::errc{} && rest == end) {
+  if (const auto [rest, code] = std::from_chars(entry.begin(), entry.end(), index);
+      code == std::errc{} && rest == entry.end()) {
     return index < gpus.count ? &gpus.list[index] : nullptr;
   }
   const std::string prefix = lowercase(entry);

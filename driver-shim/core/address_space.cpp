@@ -58,6 +58,7 @@ CuResult<void*> AddressSpace::allocatePinned(std::size_t size, Block block) {
   const std::size_t mapped = roundUp(size, pageBytes());
   const auto address = size <= kWindowBytes ? windowSpace_.take(mapped) : std::nullopt;
   if (!address) return CUDA_ERROR_OUT_OF_MEMORY;
+  ++pinnedBlocks_;
   if (!remap(*address, mapped, PROT_READ | PROT_WRITE, 0)) {
     releasePinned({*address, size, block});
     return CUDA_ERROR_OUT_OF_MEMORY;
@@ -70,6 +71,7 @@ CuResult<void*> AddressSpace::allocatePinned(std::size_t size, Block block) {
 
 void AddressSpace::releasePinned(const Range& range) {
   if (range.value.kind != Block::Kind::kPinned) return;
+  --pinnedBlocks_;
   const std::size_t mapped = roundUp(range.size, pageBytes());
   if (remap(range.base, mapped, PROT_NONE, MAP_NORESERVE)) windowSpace_.give(range.base, mapped);
 }

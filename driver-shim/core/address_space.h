@@ -33,6 +33,8 @@ class AddressSpace {
 
   CuResult<void*> allocatePinned(std::size_t size, Block block);
 
+  bool hasPinned() const { return pinnedBlocks_ > 0; }
+
   void remove(const Range& range);
 
   // Removes the blocks of a context, or the globals of a module.
@@ -50,6 +52,7 @@ class AddressSpace {
   RangeAllocator windowSpace_;
   std::uint64_t window_ = 0;
   unsigned proposals_ = 0;
+  std::size_t pinnedBlocks_ = 0;
   unsigned long long serial_ = 0;
 };
 

@@ -18,8 +18,9 @@ std::string nameOfCall(std::uint16_t call) {
 }  // namespace
 
 Id Client::nextId() {
-  while (++lastId_ == 0 || objects_.find(lastId_) != nullptr) {
-  }
+  do {
+    ++lastId_;
+  } while (lastId_ == 0 || objects_.find(lastId_) != nullptr);
   return lastId_;
 }
 
@@ -28,13 +29,19 @@ CUresult Client::add(const Ref<Object>& object, Id parent) {
   return added ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
 }
 
+void Client::noteResult(Context& context, CUresult result) const {
+  if (!isSticky(result) || context.sticky != CUDA_SUCCESS) return;
+  context.sticky = result;
+  if (result == CUDA_ERROR_ILLEGAL_ADDRESS && memory.hasPinned()) {
+    log("a kernel used an illegal address. Kernels cannot reach pinned memory through fargpu: if this one tried, copy "
+        "the data to the device first");
+  }
+}
+
 void Client::queuedCallFailed(const wire::NoticeHeader& failure) {
   const auto result = static_cast<CUresult>(failure.result);
   const Ref<Context> context = find<CUcontext>(failure.context);
-  if (context && isSticky(result)) {
-    if (context->sticky == CUDA_SUCCESS) context->sticky = result;
-    return;
-  }
+  if (context && isSticky(result)) return noteResult(*context, result);
   if (context) {
     const auto sameStream = [&](const Context::Failure& each) { return each.stream == failure.stream; };
     if (std::any_of(context->failures.begin(), context->failures.end(), sameStream)) return;  // The first says it.

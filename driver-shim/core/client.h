@@ -51,6 +51,9 @@ class Client final : private Session::Listener {
     return std::static_pointer_cast<typename ObjectOf<Handle>::type>(*object);
   }
 
+  // From now on the context answers `result`, if that is a sticky error.
+  void noteResult(Context& context, CUresult result) const;
+
   void erase(Id id) { objects_.erase(id); }
   void eraseChildren(Id id) { objects_.eraseChildren(id); }
 

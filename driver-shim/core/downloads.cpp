@@ -18,7 +18,8 @@ void Downloads::deliver(std::uint32_t ticket, Bytes bytes) {
   download.rows.forEachStretch(download.done, bytes.size(), [&](void* row, std::size_t done, std::size_t length) {
     std::memcpy(row, &bytes[done], length);
   });
-  if ((download.done += bytes.size()) == download.rows.bytes()) cancel(ticket);
+  download.done += bytes.size();
+  if (download.done == download.rows.bytes()) cancel(ticket);
 }
 
 void Downloads::cancel(std::uint32_t ticket) {

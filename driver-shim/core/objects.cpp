@@ -8,6 +8,7 @@ void Context::settle(const Stream* stream, std::uint64_t ticket) {
     return !each->busy;
   });
   if (stream == nullptr && orphanTicket < ticket) orphanTicket = 0;
+  settledByQuery = false;
   settledTicket = std::max(settledTicket, ticket);
 }
 

@@ -58,7 +58,8 @@ struct Stream : Object {
 struct Event : Object {
   bool recorded = false;
   bool completed = false;
-  std::uint32_t ticket = 0;  // Of the last record.
+  bool synchronized = false;  // Since its last record.
+  std::uint32_t ticket = 0;   // Of the last record.
   Id stream = 0;
   std::uint64_t bulkPosition = 0;  // Where the downloads that it follows end.
 };
@@ -92,6 +93,9 @@ struct Context : Object {
   std::uint64_t lastTicket = 0;     // Of the last request queued in it.
   std::uint64_t settledTicket = 0;  // Every request before this has been run.
   std::uint64_t orphanTicket = 0;   // Of the last work on a stream since destroyed; 0 once that has finished.
+
+  // A driver need not write out device printf for a query, so the next synchronisation must reach it.
+  bool settledByQuery = false;
 
   bool open() const { return legacyStream != nullptr; }
   bool idle() const { return busyStreams.empty() && orphanTicket == 0; }

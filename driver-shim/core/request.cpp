@@ -122,7 +122,7 @@ CUresult Request::ask() {
   if (observes && result == CUDA_SUCCESS && session_.downloads().pending(ticket()))
     throw wire::Malformed("a download is short");
   if (!context_) return result;
-  if (isSticky(result) && context_->sticky == CUDA_SUCCESS) context_->sticky = result;
+  call_.client().noteResult(*context_, result);
   if (result != CUDA_SUCCESS || !observes) return result;
 
   if (!stream_ && !header_.has(Header::kBarrier)) return result;  // It waited for an event.
@@ -139,7 +139,7 @@ CUresult Request::askOnce() {
 
   StringMap<std::string>& answers = code_ ? code_->answers : call_.client().answers;
   if (auto known = answers.find(question); known != answers.end()) {
-    reply_.body.resize(known->second.size() / sizeof(capnp::word));
+    reply_.body = std::vector<capnp::word>(known->second.size() / sizeof(capnp::word));
     copyBytes(reply_.body.data(), std::as_bytes(std::span(known->second)));
     return CUDA_SUCCESS;
   }

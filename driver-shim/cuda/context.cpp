@@ -57,6 +57,9 @@ CUresult close(Call& call, const Ref<Context>& context) {
   context->settledTicket = context->lastTicket;
   context->sticky = CUDA_SUCCESS;
   context->failures.clear();
+  int active = 0;  // Whether flags outlast a primary context is the driver's to say.
+  if (context->primary && context->flags != 0)
+    remote::cuDevicePrimaryCtxGetState(call, context->device, &context->flags, &active);
   return isSticky(result) ? CUDA_SUCCESS : result;
 }
 
@@ -192,7 +195,7 @@ CUresult front::cuCtxGetApiVersion(Call& call, CUcontext ctx, unsigned* version)
 
 CUresult front::cuCtxSynchronize(Call& call) {
   FARGPU_LET(context, call.context());
-  if (context->quiet() && !call.session().lost()) return context->takeFailure(nullptr);
+  if (context->quiet() && !context->settledByQuery && !call.session().lost()) return context->takeFailure(nullptr);
   return remote::cuCtxSynchronize(call);
 }
 

@@ -38,8 +38,8 @@ CUresult front::cuEventRecordWithFlags(Call& call, CUevent hEvent, CUstream hStr
   event->stream = request.uses(stream);
   event->ticket = request.ticket();
   event->recorded = true;
-  event->completed = false;
-  return request.queue();
+  event->completed = event->synchronized = false;
+  return flags == CU_EVENT_RECORD_DEFAULT ? request.queue() : request.ask();  // The other may be refused.
 }
 
 // The worker reports each completion unasked, and before any reply that implies it.
@@ -52,10 +52,14 @@ CUresult front::cuEventQuery(Call& call, CUevent hEvent) {
   return happened(call, *event) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
+// Even if the event is known to have happened, the driver must be asked once: that is when it writes out device printf.
 CUresult front::cuEventSynchronize(Call& call, CUevent hEvent) {
   FARGPU_LET(event, call.find(hEvent));
-  call.session().readNotices();
-  if (!happened(call, *event) || call.session().lost()) FARGPU_CHECK(remote::cuEventSynchronize(call, hEvent));
+  if ((event->recorded && !event->synchronized) || call.session().lost()) {
+    const std::uint32_t record = event->ticket;
+    FARGPU_CHECK(remote::cuEventSynchronize(call, hEvent));
+    event->synchronized = event->ticket == record;
+  }
   return event->context->takeFailureOf(event->stream);
 }
 

@@ -172,7 +172,7 @@ CUresult front::cuMemFreeHost(Call& call, void* p) {
   const wire::Rows block{range->base, range->size};
   const CUresult result = cuCtxSynchronize_v2(call, handleOf<CUcontext>(range->value.context));
   awaitDownloadsInto(call, block);  // If the session is lost instead, nothing more will be written.
-  if ((range = memory.findPinned(p)) != nullptr) memory.remove(*range);
+  if (const auto* still = memory.findPinned(p)) memory.remove(*still);
   return result;
 }
 

@@ -43,13 +43,17 @@ CUresult front::cuStreamDestroy_v2(Call& call, CUstream hStream) {
 
 CUresult front::cuStreamSynchronize(Call& call, CUstream hStream) {
   FARGPU_LET(stream, call.stream(hStream));
-  return knownDone(call, *stream) ? stream->context->takeFailure(stream.get())
-                                  : remote::cuStreamSynchronize(call, hStream);
+  Context& context = *stream->context;
+  if (knownDone(call, *stream) && !context.settledByQuery) return context.takeFailure(stream.get());
+  return remote::cuStreamSynchronize(call, hStream);
 }
 
 CUresult front::cuStreamQuery(Call& call, CUstream hStream) {
   FARGPU_LET(stream, call.stream(hStream));
-  return knownDone(call, *stream) ? stream->context->takeFailure(stream.get()) : remote::cuStreamQuery(call, hStream);
+  if (knownDone(call, *stream)) return stream->context->takeFailure(stream.get());
+  FARGPU_CHECK(remote::cuStreamQuery(call, hStream));
+  stream->context->settledByQuery = true;
+  return CUDA_SUCCESS;
 }
 
 CUresult front::cuStreamWaitEvent(Call& call, CUstream hStream, CUevent hEvent, unsigned Flags) {

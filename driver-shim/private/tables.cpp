@@ -1,5 +1,5 @@
-// The tables behind cuGetExportTable. NVIDIA does not document them. Their layouts are those that the ZLUDA, LUPINE
-// and nvcuda projects have published; a slot is named for what it is seen to do.
+// The tables behind cuGetExportTable. NVIDIA does not document them. Their layouts are those that the ZLUDA and LUPINE
+// projects have published; a slot is named for what it is seen to do.
 #include <pthread.h>
 
 #include "api/entries.h"

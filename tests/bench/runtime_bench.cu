@@ -29,7 +29,8 @@ int main() {
   constexpr int kBatch = 20000;
   constexpr std::size_t kOddBytes = 10'000'019;  // Fits no chunk or ring evenly.
   int* counter = nullptr;
-  std::printf("runtime_startup %.3f ms\n", medianMicroseconds(1, [&] { require(cudaMalloc(&counter, kOddBytes)); }) / 1e3);
+  std::printf("runtime_startup %.3f ms\n",
+              medianMicroseconds(1, [&] { require(cudaMalloc(&counter, kOddBytes)); }) / 1e3);
 
   const auto launchThenWait = [&](int launches) {
     for (int i = 0; i < launches; ++i) touch<<<1, 1>>>(counter, i);

@@ -37,6 +37,7 @@ runtime_program(kernels SOURCES kernels.cu)
 runtime_program(streams SOURCES streams.cu)
 runtime_program(streams_per_thread SOURCES streams.cu OPTIONS --default-stream per-thread)
 runtime_program(errors SOURCES errors.cu)
+runtime_program(printing SOURCES printing.cu)
 runtime_program(separable SOURCES separable.cu separable_part.cu OPTIONS -rdc=true)
 
 driver_program(driver_modules)

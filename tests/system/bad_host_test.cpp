@@ -1,5 +1,6 @@
 #include "tests/support/fake_host.h"
 #include "tests/system/system_test.h"
+#include "transport/wire/cuda_api.h"
 
 namespace fargpu::test {
 namespace {
@@ -66,6 +67,17 @@ TEST_F(BadHost, AReplyThatPointsOutsideItselfEndsTheSession) {
   for (const wire::Message message : {wire::Message::HELLO, wire::Message::INITIALIZE, wire::Message::ALLOCATE}) {
     EXPECT_THAT(runAgainst(message, wild), LosesTheSession("the GPU host"));
   }
+}
+
+TEST_F(BadHost, AQueuedCallsFailureIsLoggedAndComesOutOfTheNextWait) {
+  constexpr wire::Id kContext = 2;  // The first after the primary one.
+  const wire::NoticeHeader failure{.kind = Kind::kFailure,
+                                   .call = wire::callOf(wire::Message::LAUNCH),
+                                   .result = CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES,
+                                   .ticket = 99,
+                                   .context = kContext};
+  EXPECT_THAT(runWithAnswer({{failure, ""}, {{.kind = Kind::kData}, "1234"}, {{.kind = Kind::kReply}, ""}}),
+              AllOf(FailsSaying("a queued launch failed"), GetsError("CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES")));
 }
 
 TEST_F(BadHost, ItsFarewellIsShownButCannotDriveTheTerminal) {

@@ -27,7 +27,7 @@ class Node : public SystemTest {
   }
 
   void attach(const Words& options = {}) {
-    daemon_.emplace(onClient(Words{"attach", "--node", node_} + options));
+    daemon_ = std::make_unique<Process>(onClient(Words{"attach", "--node", node_} + options));
     daemon_->awaitLine("is ready");
   }
 
@@ -43,7 +43,7 @@ class Node : public SystemTest {
   }
 
   const std::string node_ = path("node");
-  std::optional<Process> daemon_;
+  std::unique_ptr<Process> daemon_;
 };
 
 TEST_F(Node, ServesProgramsUntilItIsStoppedAndThenGoes) {

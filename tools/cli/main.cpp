@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <sys/resource.h>
 
 #include <CLI/CLI.hpp>
@@ -21,6 +22,11 @@ void prepareToServe() {
 }
 
 int dispatch(int count, char** words) {
+  // Were a standard descriptor closed, one of our sockets would get its number, and be written to or replaced.
+  for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; ++fd) {
+    if (::fcntl(fd, F_GETFD) < 0) ::open("/dev/null", O_RDONLY | O_CLOEXEC);
+  }
+
   // The listener starts these two, and they need no parser.
   if (count == 3 && std::string_view(words[1]) == "worker") worker::runWorker(words[2]);
   if (count == 3 && std::string_view(words[1]) == "probe") return worker::runProbe(words[2]);

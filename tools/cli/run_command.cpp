@@ -18,6 +18,9 @@ namespace {
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
+constexpr std::string_view kNoStats =
+    R"({"bytes_received": 0, "bytes_sent": 0, "calls": 0, "functions": {}, "processes": 0, "round_trips": 0})";
+
 // A host for the private relay, and the backend behind it if that is to run here.
 struct Host {
   Pairing pairing;
@@ -110,10 +113,10 @@ Result<std::string> startPrivateRelay() {
   return path;
 }
 
-// Empties the file now, since each of the program's processes adds to it.
-Status sendTo(const char* variable, const std::string& path) {
-  if (!Fd(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)))
-    return Error::fromErrno("write " + path);
+// Starts the file afresh now, since each of the program's processes adds to it.
+Status sendTo(const char* variable, const std::string& path, std::string_view start = "") {
+  const Fd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  if (!file || ::write(file.get(), start.data(), start.size()) < 0) return Error::fromErrno("write " + path);
   ::setenv(variable, fs::absolute(path).c_str(), 1);
   return Ok{};
 }
@@ -122,7 +125,7 @@ Status sendTo(const char* variable, const std::string& path) {
 
 Status run(const RunOptions& options) {
   if (options.command.empty()) return Error{"name the program to run: fargpu run -- PROGRAM ARGS..."};
-  if (options.stats) FARGPU_TRY(sendTo("FARGPU_STATS", *options.stats));
+  if (options.stats) FARGPU_TRY(sendTo("FARGPU_STATS", *options.stats, kNoStats));
   if (options.trace == "-") {
     ::setenv("FARGPU_TRACE", "1", 1);
   } else if (options.trace) {

@@ -36,7 +36,7 @@ def paired_host(driver: str, with_node: bool, stem: Path, deadline: float) -> It
     """Yields the environment in which `fargpu run` reaches the host, and a description of the path."""
     with ExitStack() as stack:
         scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="gpu-check-", ignore_cleanup_errors=True))
-        environment = clean_environment() | {"FARGPU_HOME": f"{scratch}/home"}
+        environment = clean_environment() | {"FARGPU_HOME": f"{scratch}/home", "FARGPU_NODE": "none"}
 
         def start(*words: str, keep_log: bool = False) -> Process:
             log = Path(f"{stem}.{words[0]}") if keep_log else Path(scratch, words[0])
@@ -52,8 +52,6 @@ def paired_host(driver: str, with_node: bool, stem: Path, deadline: float) -> It
             status = json.loads(start("status", "--json").finish(deadline))
         except RunError as error:
             raise RunError(f"while starting fargpu: {error}") from error
-        if status["node"]["attached"] and not with_node:
-            raise RunError(f"`fargpu run` would use {status['node']['path']}, not our host; stop its `fargpu attach`")
         door = status["node"]["state"] if with_node else f"private relay, over {status['relay']['carrier']}"
         host = status["host"]
         yield environment, f"{door}, {host['encryption']}, {', '.join(host['gpus'])}"

@@ -57,7 +57,7 @@ constexpr auto kExtreme = []<typename T>(T a, T b) {
 };
 
 template <bool kGreatest>
-void decodeExtreme(Decoder& d) {
+void decodeFloatExtreme(Decoder& d) {
   if (d.take(".NaN")) return decodePlain<2, kExtreme<kGreatest, true>>(d);
   decodePlain<2, kExtreme<kGreatest, false>>(d);
 }
@@ -104,8 +104,8 @@ constexpr Opcode kFloatingOpcodes[] = {
     {"mad", decodeFusedMultiplyAdd},
     {"neg", decodePlain<1, kNegation>},
     {"abs", decodePlain<1, kMagnitude>},
-    {"min", decodeExtreme<false>},
-    {"max", decodeExtreme<true>},
+    {"min", decodeFloatExtreme<false>},
+    {"max", decodeFloatExtreme<true>},
     {"rcp", decodePlain<1, kReciprocal>},
     {"sqrt", decodePlain<1, kRoot>},
     {"rsqrt", decodePlain<1, kReciprocalRoot>},
