@@ -22,6 +22,7 @@ include_directories(${PROJECT_SOURCE_DIR})
 
 option(FARGPU_TESTS "Build the tests and benchmarks" ON)
 set(FARGPU_CUDA_HOME /usr/local/cuda CACHE PATH "A CUDA 13.0 toolkit: its include/ and bin/nvcc are used")
+set(FARGPU_NVML_INCLUDE ${FARGPU_CUDA_HOME}/include CACHE PATH "The folder of CUDA 13.0's nvml.h")
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
@@ -33,7 +34,7 @@ set(FARGPU_GENERATED ${CMAKE_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${FARGPU_GENERATED})
 
 add_library(cuda_headers INTERFACE)
-target_include_directories(cuda_headers SYSTEM INTERFACE ${FARGPU_CUDA_HOME}/include)
+target_include_directories(cuda_headers SYSTEM INTERFACE ${FARGPU_NVML_INCLUDE} ${FARGPU_CUDA_HOME}/include)
 
 add_subdirectory(transport)
 add_subdirectory(tools/apigen)

@@ -1,6 +1,7 @@
 #include "vdev/caller.h"
 
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include <fstream>
@@ -8,11 +9,11 @@
 namespace fargpu::vdev {
 namespace {
 
-// 0 if our pid namespace cannot see the thread.
-pid_t processOf(pid_t thread) {
+// The last number on a line of the thread's status. 0 if our pid namespace cannot see the thread.
+pid_t statusOf(pid_t thread, std::string_view label) {
   std::ifstream status("/proc/" + std::to_string(thread) + "/status");
   for (std::string line; std::getline(status, line);) {
-    if (line.starts_with("Tgid:")) return std::stoi(line.substr(5));
+    if (line.starts_with(label)) return std::stoi(line.substr(line.rfind('\t')));
   }
   return 0;
 }
@@ -26,11 +27,26 @@ int socketOption(const Fd& fd, int name) {
 }  // namespace
 
 Result<Fd, int> takeDescriptor(pid_t thread, int number) {
-  const Fd process(static_cast<int>(::syscall(SYS_pidfd_open, processOf(thread), 0)));
+  const Fd process(static_cast<int>(::syscall(SYS_pidfd_open, statusOf(thread, "Tgid:"), 0)));
   if (!process) return int{EPERM};
   Fd taken(static_cast<int>(::syscall(SYS_pidfd_getfd, process.get(), number, 0)));
   if (!taken) return int{errno};
   return taken;
+}
+
+Caller callerOf(const Fd& door) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  struct stat space{};
+  if (::getsockopt(door.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 ||
+      ::stat(("/proc/" + std::to_string(peer.pid) + "/ns/pid").c_str(), &space) != 0) {
+    return {};
+  }
+  std::string identity;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> identity;
+  identity += std::to_string(space.st_ino);
+  return {static_cast<std::uint32_t>(statusOf(peer.pid, "NSpid:")),
+          loadAt<std::uint64_t>(sha256(std::as_bytes(std::span(identity))).data())};
 }
 
 bool isLocalPacketSocket(const Fd& fd) {

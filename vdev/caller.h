@@ -2,8 +2,7 @@
 
 #include <sys/types.h>
 
-#include "transport/base/fd.h"
-#include "transport/base/result.h"
+#include "transport/auth/admission.h"
 
 namespace fargpu::vdev {
 
@@ -12,5 +11,8 @@ namespace fargpu::vdev {
 Result<Fd, int> takeDescriptor(pid_t thread, int number);
 
 bool isLocalPacketSocket(const Fd& fd);
+
+// Who made the other end of `door`.
+Caller callerOf(const Fd& door);
 
 }  // namespace fargpu::vdev

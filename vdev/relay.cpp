@@ -7,6 +7,7 @@
 #include "transport/base/log.h"
 #include "transport/link/pump.h"
 #include "transport/wire/door.h"
+#include "vdev/caller.h"
 
 namespace fargpu::vdev {
 namespace {
@@ -55,7 +56,7 @@ Status Relay::serve(const Fd& door) const {
 }
 
 Status Relay::carry(const Fd& door) const {
-  FARGPU_LET(admission, applyTo(host_, true));
+  FARGPU_LET(admission, applyTo(host_, true, callerOf(door)));
   FARGPU_LET(memory, Channel::createMemory());
   FARGPU_LET(channel, Channel::map(memory.get()));
   FARGPU_LET(control, localPair());

@@ -19,7 +19,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::size_t kMaxStrangers = 256;
-constexpr std::ptrdiff_t kMaxSessionsForName = 256;
+constexpr std::ptrdiff_t kMaxSessionsForName = worker::kMaxSessionsForName;
 
 // Reads no further, as what follows may be a worker's.
 Result<Preamble> readPreamble(int socket) {
@@ -160,6 +160,8 @@ Status Listener::runSession(std::unique_ptr<Stream> stream, const Application& a
   fillRandom(admission.session);
   fillRandom(admission.sessionKey);
   Accounts::Share share(accounts_, application, grant.memory);
+  FARGPU_LET(usageMemory, sealedMemory("fargpu-usage", sizeof(worker::Usage)));
+  FARGPU_LET(usage, Mapping::shared(usageMemory.get(), sizeof(worker::Usage)));
 
   std::unique_lock lock(mutex_);
   const auto same = [&](const auto& each) { return each.second.name == application.name; };
@@ -167,7 +169,9 @@ Status Listener::runSession(std::unique_ptr<Stream> stream, const Application& a
   Result<WorkerProcess> process =
       tooMany ? Error{fmt::format("this invite already has {} sessions; end some programs", kMaxSessionsForName)}
               : WorkerProcess::start(settings_.program, "worker", settings_.driver);
-  if (process) sessions_[admission.session] = {application.name, process->lanes()};
+  if (process)
+    sessions_[admission.session] = {application.name, process->lanes(), application.caller,
+                                    reinterpret_cast<worker::Usage*>(usage.data())};
   lock.unlock();
   if (!process) return refuse(*stream, process.error());
   const auto unlist = kj::defer([&] {
@@ -177,7 +181,7 @@ Status Listener::runSession(std::unique_ptr<Stream> stream, const Application& a
   });
 
   const worker::Setup setup{admission.sessionKey, application.cleartext, settings_.dropPrivileges, share.limit(), gpus};
-  FARGPU_TRY(sendPacket(process->ledger(), bytesOf(setup)));
+  FARGPU_TRY(sendPacket(process->ledger(), bytesOf(setup), std::array{usageMemory.get()}));
   FARGPU_TRY(sendAdmission(*stream, admission));
   stream.reset();
 
@@ -186,12 +190,24 @@ Status Listener::runSession(std::unique_ptr<Stream> stream, const Application& a
   const std::string ending = supervise(*process, share, application);
   process->stop();
   share.charge(INT64_MIN);
+  for (worker::GpuUsage& each : *reinterpret_cast<worker::Usage*>(usage.data())) each.contexts = 0;
   log("{}'s session in process {} {}", application.name, pid, ending);
   return Ok{};
 }
 
+worker::ClientProcesses Listener::listProcesses(const Application& asker, std::size_t gpu) {
+  worker::ClientProcesses found;
+  const std::lock_guard lock(mutex_);
+  for (const auto& [id, session] : sessions_) {
+    if (gpu >= worker::kMaxGpus || session.name != asker.name || (*session.usage)[gpu].contexts == 0) continue;
+    const bool visible = session.caller.pidNamespace == asker.caller.pidNamespace;
+    found.list.at(found.count++) = {.pid = visible ? session.caller.pid : 0, .bytes = (*session.usage)[gpu].bytes};
+  }
+  return found;
+}
+
 // Keeps the worker's accounts until it ends, or its invite does. Returns which, in words.
-std::string Listener::supervise(WorkerProcess& process, Accounts::Share& share, const Application& application) const {
+std::string Listener::supervise(WorkerProcess& process, Accounts::Share& share, const Application& application) {
   for (auto nextCheck = Clock::now() + 1s;;) {
     if (Clock::now() >= nextCheck) {
       nextCheck = Clock::now() + 1s;
@@ -203,10 +219,11 @@ std::string Listener::supervise(WorkerProcess& process, Accounts::Share& share, 
     }
     if (!awaitFd(process.ledger(), POLLIN, 1s)) continue;
     worker::Charge charge;
-    if (!receivePacket(process.ledger(), mutableBytesOf(charge), 0ms) ||
-        !sendPacket(process.ledger(), bytesOf(share.charge(charge.bytes)))) {
-      break;
-    }
+    if (!receivePacket(process.ledger(), mutableBytesOf(charge), 0ms)) break;
+    const Status answered = charge.listGpu < 0
+                                ? sendPacket(process.ledger(), bytesOf(share.charge(charge.bytes)))
+                                : sendPacket(process.ledger(), bytesOf(listProcesses(application, charge.listGpu)));
+    if (!answered) break;
   }
   const int status = process.stop();
   return WIFSIGNALED(status) ? fmt::format("was killed by signal {}", WTERMSIG(status)) : "ended";

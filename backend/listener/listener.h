@@ -32,6 +32,8 @@ class Listener {
   struct Session {
     std::string name;
     int lanes = -1;
+    Caller caller;
+    const worker::Usage* usage = nullptr;
   };
 
   void serve(Fd socket, Stranger& stranger);
@@ -41,7 +43,8 @@ class Listener {
   Result<worker::Gpus> grantedGpus(const Grant& grant) const;
   Status runSession(std::unique_ptr<Stream> stream, const Application& application, const Grant& grant,
                     const worker::Gpus& gpus, Admission admission);
-  std::string supervise(WorkerProcess& process, Accounts::Share& share, const Application& application) const;
+  std::string supervise(WorkerProcess& process, Accounts::Share& share, const Application& application);
+  worker::ClientProcesses listProcesses(const Application& asker, std::size_t gpu);
 
   const Settings settings_;
   const HostKey key_;

@@ -1,6 +1,7 @@
 pkg_check_modules(SOFTGPU_CODECS REQUIRED IMPORTED_TARGET libzstd liblz4)
 
 file(GLOB_RECURSE softgpu_sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER softgpu_sources EXCLUDE REGEX /softgpu/nvml/)
 add_library(softgpu SHARED ${softgpu_sources})
 target_link_libraries(softgpu PRIVATE cuda_headers fmt::fmt PkgConfig::SOFTGPU_CODECS Threads::Threads)
 # Kernels need each floating-point operation rounded exactly as written.
@@ -15,3 +16,13 @@ set_target_properties(softgpu PROPERTIES
   SUFFIX .so.1
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib/fargpu-soft
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+
+add_library(softgpu_nvml SHARED nvml/nvml.cpp)
+target_link_libraries(softgpu_nvml PRIVATE softgpu cuda_headers transport_core)
+target_compile_definitions(softgpu_nvml PRIVATE FARGPU_VERSION="${PROJECT_VERSION}")
+set_target_properties(softgpu_nvml PROPERTIES
+  CXX_VISIBILITY_PRESET default
+  OUTPUT_NAME nvidia-ml
+  SUFFIX .so.1
+  BUILD_RPATH_USE_ORIGIN ON
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib/fargpu-soft)

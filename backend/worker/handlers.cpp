@@ -6,22 +6,25 @@ Handler messageHandler(std::uint16_t call) {
   using enum wire::Message;
   switch (static_cast<wire::Message>(call - wire::kFirstMessage)) {
       // clang-format off
-    case HELLO:         return serve::hello;
-    case INITIALIZE:    return serve::initialize;
-    case OPEN_CONTEXT:  return serve::openContext;
-    case CLOSE_CONTEXT: return serve::closeContext;
-    case ALLOCATE:      return serve::allocate;
-    case FREE:          return serve::free;
-    case MEMORY_INFO:   return serve::memoryInfo;
-    case UPLOAD:        return serve::upload;
-    case DOWNLOAD:      return serve::download;
-    case COPY:          return serve::copy;
-    case FILL:          return serve::fill;
-    case LOAD:          return serve::load;
-    case FIND_FUNCTION: return serve::findFunction;
-    case FIND_GLOBAL:   return serve::findGlobal;
-    case LAUNCH:        return serve::launch;
-    case RECORD:        return serve::record;
+    case HELLO:           return serve::hello;
+    case INITIALIZE:      return serve::initialize;
+    case OPEN_CONTEXT:    return serve::openContext;
+    case CLOSE_CONTEXT:   return serve::closeContext;
+    case ALLOCATE:        return serve::allocate;
+    case FREE:            return serve::free;
+    case MEMORY_INFO:     return serve::memoryInfo;
+    case UPLOAD:          return serve::upload;
+    case DOWNLOAD:        return serve::download;
+    case COPY:            return serve::copy;
+    case FILL:            return serve::fill;
+    case LOAD:            return serve::load;
+    case FIND_FUNCTION:   return serve::findFunction;
+    case FIND_GLOBAL:     return serve::findGlobal;
+    case LAUNCH:          return serve::launch;
+    case RECORD:          return serve::record;
+    case NVML_INITIALIZE: return serve::nvmlInitialize;
+    case NVML_CALL:       return serve::nvmlCall;
+    case NVML_PROCESSES:  return serve::nvmlProcesses;
       // clang-format on
   }
   return nullptr;

@@ -28,6 +28,9 @@ CUresult findFunction(Job& job);
 CUresult findGlobal(Job& job);
 CUresult launch(Job& job);
 CUresult record(Job& job);
+CUresult nvmlInitialize(Job& job);
+CUresult nvmlCall(Job& job);
+CUresult nvmlProcesses(Job& job);
 }  // namespace serve
 
 }  // namespace fargpu::worker

@@ -108,11 +108,17 @@ void Job::forget(wire::Id id, wire::ObjectKind kind) {
   std::uint64_t freed = 0;
   {
     const std::lock_guard lock(session_.mutex);
-    if (const Object* found = session_.objects.find(id)) image_ = found->image;
+    if (const Object* found = session_.objects.find(id)) {
+      image_ = found->image;
+      if (found->usage != nullptr) --found->usage->contexts;
+    }
     session_.objects.erase(id);
     if (kind != kContext && kind != kModule && kind != kLibrary) return;
     session_.memory.eraseIf([&](const auto& range) {
-      if (range.value.context == id && range.value.module == 0) freed += range.size;
+      if (range.value.context == id && range.value.module == 0) {
+        freed += range.size;
+        range.value.usage->bytes -= range.size;
+      }
       return range.value.context == id || range.value.module == id;
     });
   }

@@ -69,8 +69,10 @@ Result<Lanes> acceptLanes(const Setup& setup) {
 
 Error serveSession(const std::string& driverPath) {
   static Setup setup;  // Threads use it until the process ends.
-  FARGPU_TRY(receivePacket(kLedgerFd, mutableBytesOf(setup), kSetUpTime));
+  FARGPU_LET(shared, receivePacket(kLedgerFd, mutableBytesOf(setup), kSetUpTime));
+  FARGPU_LET(usage, Mapping::shared(shared.at(0).get(), sizeof(Usage)));
   FARGPU_LET(driver, Driver::load(driverPath));
+  Nvml nvml(driverPath);  // Now, since the path may be closed to an unprivileged user.
   if (setup.dropPrivileges) FARGPU_TRY(dropPrivileges());
   FARGPU_LET(lanes, acceptLanes(setup));
   FARGPU_TRY(DeviceOutput::capture());
@@ -83,7 +85,7 @@ Error serveSession(const std::string& driverPath) {
   Pump control(endpoint.channel(), kControlLane, std::move(controlBell[1]), std::move(lanes[kControlLane]));
   Pump bulk(endpoint.channel(), kBulkLane, std::move(bulkBell[1]), std::move(lanes[kBulkLane]));
 
-  Session session(driver, setup, endpoint);
+  Session session(driver, nvml, setup, *reinterpret_cast<Usage*>(usage.data()), endpoint);
   Scheduler scheduler(session, control);
   running = &scheduler;
   std::thread([&] {
@@ -92,12 +94,6 @@ Error serveSession(const std::string& driverPath) {
     scheduler.end(problem.message);
   }).detach();
   scheduler.run();
-}
-
-std::string uuidText(const CUuuid& uuid) {
-  std::string text = toHex(bytesOf(uuid));
-  for (const std::size_t dash : {20, 16, 12, 8}) text.insert(dash, "-");
-  return "GPU-" + text;
 }
 
 CUresult listGpus(const Driver& driver, Gpus& gpus) {
@@ -109,7 +105,7 @@ CUresult listGpus(const Driver& driver, Gpus& gpus) {
     FARGPU_LET(uuid, driver.uuidOf(device));
     Gpu& gpu = gpus.list[gpus.count++];
     name.copy(gpu.name.data(), gpu.name.size() - 1);
-    uuidText(uuid).copy(gpu.uuid.data(), gpu.uuid.size() - 1);
+    uuidText(bytesOf(uuid)).copy(gpu.uuid.data(), gpu.uuid.size() - 1);
   }
   return count > 0 ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }

@@ -7,7 +7,7 @@
 
 namespace fargpu::worker {
 
-// A memory limit. The listener keeps the accounts, since all of a client's processes share one.
+// The worker's line to the listener's accounts. They are kept there since all of a client's processes share a limit.
 class Quota {
  public:
   explicit Quota(std::uint64_t limit) : limit_(limit) {}
@@ -19,16 +19,25 @@ class Quota {
     if (limit_ != 0 && bytes != 0) charge(-static_cast<std::int64_t>(bytes));
   }
 
+  bool limited() const { return limit_ != 0; }
   std::uint64_t capTotal(std::uint64_t total) const { return limit_ == 0 ? total : std::min(total, limit_); }
   std::uint64_t capFree(std::uint64_t free) { return limit_ == 0 ? free : std::min(free, charge(0).available); }
 
+  std::vector<ClientProcess> processes(unsigned gpu) {
+    const auto answer = ask<ClientProcesses>({.listGpu = gpu});
+    return {answer.list.begin(), answer.list.begin() + std::min(answer.count, answer.list.size())};
+  }
+
  private:
-  Balance charge(std::int64_t bytes) {
+  Balance charge(std::int64_t bytes) { return ask<Balance>({bytes}); }
+
+  template <typename Answer>
+  Answer ask(const Charge& question) {
     const std::lock_guard lock(mutex_);
-    Balance balance;
+    Answer answer;
     const bool answered =
-        sendPacket(kLedgerFd, bytesOf(Charge{bytes})) && receivePacket(kLedgerFd, mutableBytesOf(balance), kForever);
-    return answered ? balance : Balance{};
+        sendPacket(kLedgerFd, bytesOf(question)) && receivePacket(kLedgerFd, mutableBytesOf(answer), kForever);
+    return answered ? answer : Answer{};
   }
 
   std::uint64_t limit_;

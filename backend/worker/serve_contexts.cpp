@@ -3,6 +3,7 @@
 #include "backend/worker/handlers.h"
 #include "backend/worker/visible_gpus.h"
 #include "transport/base/mapping.h"
+#include "transport/base/text.h"
 
 namespace fargpu::worker {
 namespace {
@@ -13,6 +14,14 @@ CUresult describeDevice(Job& job, CUdevice device, wire::InitializeResult::Devic
   FARGPU_LET(uuid, driver.uuidOf(device));
   std::size_t memory = 0;
   FARGPU_CHECK(driver.cuDeviceTotalMem_v2(&memory, device));
+  Session& session = job.session();
+  const Gpu* gpu = findGpu(session.setup.gpus, uuidText(bytesOf(uuid)));
+  if (gpu == nullptr) return CUDA_ERROR_INVALID_DEVICE;  // The driver ignored CUDA_VISIBLE_DEVICES.
+  std::unique_lock lock(session.mutex);
+  session.usageByOrdinal.resize(device + 1);
+  session.usageByOrdinal[device] = &session.usage[gpu - session.setup.gpus.list.data()];
+  lock.unlock();
+
   out.setName(name);
   out.setUuid(wire::toData(uuid));
   out.setMemory(job.session().quota.capTotal(memory));
@@ -60,6 +69,12 @@ CUresult serve::initialize(Job& job) {
 CUresult serve::openContext(Job& job) {
   const auto in = job.body<wire::OpenContext>();
   const Driver& driver = job.driver();
+  std::unique_lock lock(job.session().mutex);
+  const std::vector<GpuUsage*>& known = job.session().usageByOrdinal;
+  if (static_cast<std::size_t>(in.getDevice()) >= known.size()) return CUDA_ERROR_INVALID_DEVICE;
+  GpuUsage* usage = known[in.getDevice()];
+  lock.unlock();
+
   CUcontext context = nullptr;
   Job::forgetCurrentContext();
   if (in.getPrimary()) {
@@ -68,8 +83,9 @@ CUresult serve::openContext(Job& job) {
     FARGPU_CHECK(driver.cuCtxCreate_v2(&context, in.getFlags(), in.getDevice()));
     FARGPU_CHECK(driver.cuCtxPopCurrent_v2(&context));
   }
-  return job.bind(in.getId(),
-                  Object{wire::ObjectKind::kContext, context, in.getPrimary() ? in.getDevice() : CU_DEVICE_INVALID});
+  ++usage->contexts;
+  return job.bind(in.getId(), Object{wire::ObjectKind::kContext, context,
+                                     in.getPrimary() ? in.getDevice() : CU_DEVICE_INVALID, usage});
 }
 
 CUresult serve::closeContext(Job& job) {

@@ -38,6 +38,8 @@ CUresult serve::allocate(Job& job) {
   const auto in = job.body<wire::Allocate>();
   const Driver& driver = job.driver();
   Session& session = job.session();
+  const std::optional<Object> context = job.object(job.header().context);
+  if (!context) return CUDA_ERROR_INVALID_CONTEXT;
   const std::uint64_t rows = std::max<std::uint64_t>(in.getRows(), 1);
   std::uint64_t least = 0;
   if (__builtin_mul_overflow(in.getSize(), rows, &least) || !session.quota.take(least)) return CUDA_ERROR_OUT_OF_MEMORY;
@@ -59,7 +61,8 @@ CUresult serve::allocate(Job& job) {
   out.setAddress(address);
   out.setPitch(pitch);
   const std::lock_guard lock(session.mutex);
-  session.memory.insert(address, pitch * rows, {.context = job.header().context});
+  session.memory.insert(address, pitch * rows, {job.header().context, context->usage});
+  context->usage->bytes += pitch * rows;
   return CUDA_SUCCESS;
 }
 
@@ -70,6 +73,7 @@ CUresult serve::free(Job& job) {
   const auto* range = session.memory.find(address);
   if (range == nullptr || range->base != address || range->value.module != 0) return CUDA_ERROR_INVALID_VALUE;
   const std::uint64_t size = range->size;
+  range->value.usage->bytes -= size;
   session.memory.erase(address);
   lock.unlock();
 

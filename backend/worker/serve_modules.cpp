@@ -157,8 +157,8 @@ CUresult serve::findGlobal(Job& job) {
   out.setAddress(address);
   out.setSize(size);
   const std::lock_guard lock(job.session().mutex);
-  job.session().memory.insert(address, size,
-                              {job.header().context, in.getOwner() != 0 ? in.getOwner() : in.getParent()});
+  job.session().memory.insert(
+      address, size, {.context = job.header().context, .module = in.getOwner() != 0 ? in.getOwner() : in.getParent()});
   return CUDA_SUCCESS;
 }
 

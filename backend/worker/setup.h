@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 
 #include "transport/auth/admission.h"
@@ -8,13 +9,14 @@
 // What passes between the listener and a worker that it has started.
 namespace fargpu::worker {
 
-inline constexpr int kLedgerFd = 3;  // Brings the Setup; then each Charge gets a Balance.
+inline constexpr int kLedgerFd = 3;  // Brings the Setup and the Usage; then each Charge gets a Balance.
 inline constexpr int kLanesFd = 4;   // Brings connections, each with its LaneIndex. The worker ends when it closes.
 
 // Sent in place of a lane. The worker has a moment to tell its program before it is killed.
 inline constexpr auto kInviteEnded = static_cast<LaneIndex>(0xff);
 
 inline constexpr std::size_t kMaxGpus = 64;
+inline constexpr std::size_t kMaxSessionsForName = 256;
 
 struct Gpu {
   std::array<char, 256> name{};
@@ -34,8 +36,26 @@ struct Setup {
   Gpus gpus;
 };
 
+// What a worker has on each granted GPU. It lies in shared memory, so that keeping it current costs no message.
+struct GpuUsage {
+  std::atomic<std::uint64_t> contexts, bytes;
+};
+using Usage = std::array<GpuUsage, kMaxGpus>;
+
 struct Charge {
-  std::int64_t bytes = 0;  // Negative to give back.
+  std::int64_t bytes = 0;     // Negative to give back.
+  std::int64_t listGpu = -1;  // If it is a GPU's index, the answer is that GPU's ClientProcesses instead.
+};
+
+// Of the same invite. `pid` is 0 for one on another machine, or in another pid namespace.
+struct ClientProcess {
+  std::uint32_t pid = 0;
+  std::uint32_t reserved = 0;
+  std::uint64_t bytes = 0;
+};
+struct ClientProcesses {
+  std::uint64_t count = 0;
+  std::array<ClientProcess, kMaxSessionsForName> list{};
 };
 
 struct Balance {

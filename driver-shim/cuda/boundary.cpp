@@ -32,10 +32,9 @@ CUresult reportUnexpected() noexcept {
       return loseSession(problem.what());
     } catch (const kj::Exception& problem) {
       return loseSession(problem.getDescription().cStr());
-    } catch (const std::exception& problem) {
-      log("a call could not be completed: {}", problem.what());
     }
-  } catch (...) {  // NOLINT(bugprone-empty-catch): there is nothing left to report it with.
+  } catch (...) {
+    logException("a call could not be completed");
   }
   return CUDA_ERROR_UNKNOWN;
 }
@@ -84,12 +83,9 @@ CUresult front::cuGetErrorName(Call&, CUresult error, const char** pStr) {
 // The name in words, so that it needs no host.
 CUresult front::cuGetErrorString(Call& call, CUresult error, const char** pStr) {
   FARGPU_CHECK(cuGetErrorName(call, error, pStr));
-  static auto& texts = *new std::map<CUresult, std::string>{{CUDA_SUCCESS, "no error"}};
+  static auto& texts = *new std::map<CUresult, std::string>;
   std::string& text = texts[error];
-  if (text.empty()) {
-    text = lowercase(*pStr + std::strlen("CUDA_ERROR_"));
-    std::replace(text.begin(), text.end(), '_', ' ');
-  }
+  if (text.empty()) text = nameInWords(*pStr);
   return store(pStr, text.c_str());
 }
 

@@ -23,12 +23,10 @@ CUresult refuse(std::uint16_t function) noexcept;
 
 template <typename T>
 std::uint64_t traced(T value) {
-  if constexpr (std::is_pointer_v<T>) {
-    return reinterpret_cast<std::uint64_t>(value);
-  } else if constexpr (std::is_class_v<T>) {
+  if constexpr (std::is_class_v<T>) {
     return 0;
   } else {
-    return wire::toWord(value);
+    return wire::anyToWord(value);
   }
 }
 

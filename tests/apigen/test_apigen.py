@@ -22,6 +22,7 @@ class Table(unittest.TestCase):
             table.write_text(text)
             command = [sys.executable, "-B", str(GENERATOR / "generate.py"), f"--table={table}", f"--out={out}"]
             command += [f"--compiler={os.environ['CXX']}", f"--include={os.environ['CUDA_INCLUDE']}"]
+            command += [f"--nvml-include={os.environ['NVML_INCLUDE']}"]
             done = subprocess.run(command, capture_output=True, text=True, check=False)
             self.assertFalse(out.exists())
         self.assertEqual(done.returncode, 1)

@@ -42,5 +42,6 @@ runtime_program(separable SOURCES separable.cu separable_part.cu OPTIONS -rdc=tr
 
 driver_program(driver_modules)
 driver_program(driver_answers)
+driver_program(nvml_identities)
 nvcc_output(module.ptx SOURCES module.cu OPTIONS -ptx)
 nvcc_output(module.fatbin SOURCES module.cu OPTIONS -fatbin)

@@ -1,31 +1,26 @@
 pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET libseccomp)
-set(FARGPU_TEST_PRODUCT "" CACHE PATH "A folder with bin/fargpu and lib/, to be tested in place of this build's")
 add_compile_options(-O0)
 
 # The program's side: needs only the driver API.
 add_library(test_gpu STATIC gpu.cpp)
-target_link_libraries(test_gpu PUBLIC cuda_headers Threads::Threads)
+target_link_libraries(test_gpu PUBLIC shim cuda_headers Threads::Threads)
 add_executable(test_scenario scenario.cpp)
 target_link_libraries(test_scenario PRIVATE test_gpu)
+
+add_executable(test_nvml_client nvml_client.cpp)
+target_link_libraries(test_nvml_client PRIVATE shim_nvml cuda_headers)
+add_library(test_nvml_sensors MODULE nvml_sensors.cpp)
+target_link_libraries(test_nvml_sensors PRIVATE cuda_headers -Wl,--no-as-needed softgpu_nvml)
+set_target_properties(test_nvml_sensors PROPERTIES CXX_VISIBILITY_PRESET default)
 
 add_executable(test_without_io_uring without_io_uring.cpp)
 target_link_libraries(test_without_io_uring PRIVATE PkgConfig::seccomp)
 
 # The side that starts fargpu's processes, and stands in for some of them.
 add_library(test_rig STATIC fake_host.cpp process.cpp proxy.cpp raw_lane.cpp rig.cpp server.cpp)
-set_target_properties(test_rig PROPERTIES UNITY_BUILD ON)
 target_link_libraries(test_rig PUBLIC transport cuda_headers GTest::gtest)
-add_dependencies(test_rig test_scenario test_without_io_uring)
-
-if(FARGPU_TEST_PRODUCT)
-  set(product ${FARGPU_TEST_PRODUCT})
-  target_link_libraries(test_gpu PUBLIC ${product}/lib/fargpu/libcuda.so)
-else()
-  set(product ${CMAKE_BINARY_DIR})
-  target_link_libraries(test_gpu PUBLIC shim)
-  add_dependencies(test_rig fargpu softgpu)
-endif()
+add_dependencies(test_rig fargpu shim_nvml softgpu softgpu_nvml test_scenario test_without_io_uring)
 target_compile_definitions(test_rig PUBLIC
-  FARGPU_PROGRAM="${product}/bin/fargpu"
+  FARGPU_PROGRAM="$<TARGET_FILE:fargpu>"
   SCENARIO_PROGRAM="$<TARGET_FILE:test_scenario>"
   WITHOUT_IO_URING="$<TARGET_FILE:test_without_io_uring>")

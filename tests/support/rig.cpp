@@ -68,7 +68,7 @@ Words Rig::scenario(const Words& steps, const Words& runOptions) const {
 }
 
 void Rig::serve(const Words& options, const std::string& listen) {
-  host_ = std::make_unique<Process>(onHost(Words{"serve", "--driver", "soft", "--listen", listen} + options));
+  host_ = std::make_unique<Process>(onHost(Words{"serve", "--driver", driver, "--listen", listen} + options));
   const std::string line = host_->awaitLine("serving on ");
   address_ = must(Address::parse(line.substr(0, line.find(','))));
 }

@@ -26,6 +26,7 @@ class Rig {
   Words onClient(const Words& arguments) const;
   Words scenario(const Words& steps, const Words& runOptions = {}) const;
   Words hostPrefix, clientPrefix;
+  std::string driver = "soft";
 
   void serve(const Words& options = {}, const std::string& listen = "127.0.0.1:0");
   Process& host() { return *host_; }

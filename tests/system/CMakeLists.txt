@@ -3,9 +3,11 @@ find_package(nlohmann_json REQUIRED)
 # These start fargpu's processes, and watch them from outside.
 fargpu_add_suite(system
   admission_test.cpp bad_client_test.cpp bad_host_test.cpp limits_test.cpp link_test.cpp loss_test.cpp node_test.cpp
-  program_test.cpp run_test.cpp stored_files_test.cpp)
-target_compile_definitions(system_tests PRIVATE FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
-target_link_libraries(system_tests PRIVATE test_rig nlohmann_json::nlohmann_json GTest::gtest_main)
+  nvml_test.cpp program_test.cpp run_test.cpp stored_files_test.cpp)
+target_compile_definitions(system_tests PRIVATE FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures"
+  NVML_CLIENT="$<TARGET_FILE:test_nvml_client>" NVML_WITH_SENSORS="$<TARGET_FILE:test_nvml_sensors>")
+add_dependencies(system_tests test_nvml_client test_nvml_sensors)
+target_link_libraries(system_tests PRIVATE api test_rig nlohmann_json::nlohmann_json GTest::gtest_main)
 
 # These are a CUDA program, which runs itself under `fargpu run`.
 fargpu_add_suite(shim

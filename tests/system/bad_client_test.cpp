@@ -6,6 +6,7 @@
 #include "transport/auth/admission.h"
 #include "transport/wire/admission.capnp.h"
 #include "transport/wire/cuda_api.h"
+#include "transport/wire/nvml_api.h"
 
 namespace fargpu::test {
 namespace {
@@ -187,6 +188,31 @@ TEST_F(BadTenant, ABodyThatPointsOutsideItselfEndsTheSession) {
 TEST_F(BadTenant, AMissingBodyEndsTheSession) {
   send({.call = wire::callOf(Message::ALLOCATE), .context = kContext}, "");
   EXPECT_THAT(farewell(), HasSubstr("malformed frame"));
+}
+
+TEST_F(BadTenant, AnNvmlQueryCannotReachBeyondItsBufferOrItsGpus) {
+  ASSERT_EQ(ask(Message::NVML_INITIALIZE, ""), 0);
+  const auto catalog = wire::nvmlCatalog();
+  const auto query = [&](std::string_view name, std::uint64_t gpu, std::uint64_t room, std::uint64_t length) {
+    const auto found =
+        std::find_if(catalog.begin(), catalog.end(), [&](const auto& each) { return each.name == name; });
+    ask(Message::NVML_CALL, encode<wire::NvmlCall>([&](auto out) {
+          out.setFunction(found - catalog.begin());
+          auto arguments = out.initArguments(3);
+          arguments[0].setWord(gpu);
+          arguments[1].setWord(room);
+          arguments[1].setPresent(true);
+          arguments[2].setWord(length);
+        }));
+    return wire::Decoder(std::as_bytes(std::span(noticeBody_))).root<wire::NvmlCallResult>().getResult();
+  };
+  EXPECT_EQ(query("nvmlDeviceGetUUID", 1, 96, 96), NVML_SUCCESS);
+  EXPECT_EQ(query("nvmlDeviceGetUUID", 1, 8, 96), NVML_ERROR_INSUFFICIENT_SIZE);
+  EXPECT_EQ(query("nvmlDeviceGetUUID", 1, UINT64_MAX, 96), NVML_ERROR_INVALID_ARGUMENT);
+  EXPECT_EQ(query("nvmlDeviceGetUUID", 2, 96, 96), NVML_ERROR_INVALID_ARGUMENT);
+  EXPECT_EQ(query("nvmlDeviceGetMemoryInfo", 0, 24, 0), NVML_ERROR_INVALID_ARGUMENT);
+  EXPECT_EQ(query("nvmlInit_v2", 0, 0, 0), NVML_ERROR_NOT_SUPPORTED);
+  EXPECT_EQ(query("past the last", 0, 0, 0), NVML_ERROR_NOT_SUPPORTED);
 }
 
 TEST_F(BadTenant, AnUnknownCallIsNotSupported) {

@@ -12,13 +12,18 @@ SECTIONS = {
     "manual": ("Forwarded by hand-written code", "Queued wherever CUDA would not block."),
     "planned": ("Not forwarded yet", "These return `CUDA_ERROR_NOT_SUPPORTED` and log their name once."),
 }
+NVML_SECTIONS = {
+    "sync": ("Forwarded", "Answered by the host's NVML."),
+    "local": ("Hand-written", "Start-up, handles and process lists."),
+    "denied": ("Denied", "These would change the host's GPU for everyone, and return `NVML_ERROR_NO_PERMISSION`."),
+}
 
 
 def names(rows: list[Row]) -> str:
     return ", ".join(f"`{symbol}`" for symbol in sorted(row.symbol for row in rows))
 
 
-def coverage_page(rows: dict[str, Row]) -> str:
+def sections(rows: dict[str, Row], meanings: dict[str, tuple[str, str]]) -> str:
     by_mode: dict[str, list[Row]] = defaultdict(list)
     by_reason: dict[str, list[Row]] = defaultdict(list)
     for row in rows.values():
@@ -26,9 +31,16 @@ def coverage_page(rows: dict[str, Row]) -> str:
         if row.mode == "refused":
             by_reason[row.notes["why"]].append(row)
 
-    text = "# Driver API coverage\n\nGenerated from `tools/apigen/cuda.table`. "
-    text += "A per-thread variant (`_ptds`, `_ptsz`) is treated as its plain function, and is not counted.\n"
-    for mode, (title, meaning) in SECTIONS.items():
-        text += f"\n## {title} ({len(by_mode[mode])})\n\n{meaning}\n\n{names(by_mode[mode])}\n"
-    text += f"\n## Refused ({len(by_mode['refused'])})\n\n| Why | Functions |\n|---|---|\n"
+    text = ""
+    for mode, (title, meaning) in meanings.items():
+        text += f"\n### {title} ({len(by_mode[mode])})\n\n{meaning}\n\n{names(by_mode[mode])}\n"
+    text += f"\n### Refused ({len(by_mode['refused'])})\n\n| Why | Functions |\n|---|---|\n"
     return text + "".join(f"| {why} | {names(group)} |\n" for why, group in sorted(by_reason.items()))
+
+
+def coverage_page(cuda: dict[str, Row], nvml: dict[str, Row]) -> str:
+    return (
+        "# Coverage\n\nGenerated from the tables in `tools/apigen/`.\n\n## Driver API\n\n"
+        "A per-thread variant (`_ptds`, `_ptsz`) is treated as its plain function, and is not counted.\n"
+        f"{sections(cuda, SECTIONS)}\n## NVML\n{sections(nvml, NVML_SECTIONS)}"
+    )

@@ -71,6 +71,11 @@ def exports_source(api: Api, rows: dict[str, Row]) -> str:
     )
 
 
+def result_names(function: str, api: Api) -> str:
+    cases = "".join(f'    case {name}: return "{name}";\n' for name in api.results)
+    return f"const char* {function}(int code) {{\n  switch (code) {{\n{cases}    default: return nullptr;\n  }}\n}}"
+
+
 def catalog_source(api: Api, rows: list[Row]) -> str:
     return "\n".join(
         [
@@ -81,9 +86,8 @@ def catalog_source(api: Api, rows: list[Row]) -> str:
                 for row in rows
             ),
             "};\nstd::span<const Function> catalog() { return kFunctions; }",
-            "const char* resultName(int code) {\n  switch (code) {",
-            *(f'    case {name}: return "{name}";' for name in api.results),
-            "    default: return nullptr;\n  }\n}\n}\n",
+            result_names("resultName", api),
+            "}\n",
         ]
     )
 

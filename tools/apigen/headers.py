@@ -11,6 +11,7 @@ CORE = ["cuda.h", "cudaProfiler.h", "cudaTypedefs.h", "cudaProfilerTypedefs.h"]
 GRAPHICS = ["cudaGLTypedefs.h", "cudaEGLTypedefs.h", "cudaVDPAUTypedefs.h"]
 # The graphics headers include these. We need only their functions' names, so empty files will do.
 FOREIGN = ["GL/gl.h", "EGL/egl.h", "EGL/eglext.h", "vdpau/vdpau.h"]
+NO_RENAMING = ["-D__CUDA_API_VERSION_INTERNAL", "-DNVML_NO_UNVERSIONED_FUNC_DEFS"]
 PER_THREAD = re.compile(r"_pt(ds|sz)$")
 
 
@@ -57,7 +58,7 @@ def preprocess(compiler: str, include: Path, headers: list[str]) -> str:
             path = Path(empty, name)
             path.parent.mkdir(exist_ok=True)
             path.touch()
-        command = [compiler, "-E", "-P", "-xc++", "-D__CUDA_API_VERSION_INTERNAL", f"-I{empty}", f"-I{include}", "-"]
+        command = [compiler, "-E", "-P", "-xc++", *NO_RENAMING, f"-I{empty}", f"-I{include}", "-"]
         source = "".join(f"#include <{header}>\n" for header in headers)
         return subprocess.run(command, input=source, stdout=subprocess.PIPE, text=True, check=True).stdout
 

@@ -9,6 +9,7 @@ from headers import Api, Parameter, plain_name
 FORWARDED = {"sync", "queued", "cached"}
 HAND_WRITTEN = {"local", "manual"}
 UNSUPPORTED = {"refused", "planned"}
+CUDA_MODES = FORWARDED | HAND_WRITTEN | UNSUPPORTED | {"alias"}
 FLAGS = {"guarded", "unordered", "observes", "nocontext", "preinit"}
 
 
@@ -34,13 +35,13 @@ class Row:
         return self.mode in HAND_WRITTEN or "guarded" in self.flags
 
 
-def parse_row(line: str, api: Api) -> Row:
+def parse_row(line: str, api: Api, modes: set[str]) -> Row:
     number, symbol, mode, *words = shlex.split(line)
     if symbol not in api.prototypes:
         raise TableError(f"the headers have no {symbol}; fargpu builds against CUDA 13.0")
     notes = dict(word.split("=", 1) for word in words if "=" in word)
     row = Row(int(number), symbol, mode, {word for word in words if "=" not in word}, notes, api.prototypes[symbol])
-    if mode not in FORWARDED | HAND_WRITTEN | UNSUPPORTED | {"alias"}:
+    if mode not in modes:
         raise TableError(f"{symbol} has the unknown mode {mode}")
     if unknown := (row.flags - FLAGS) | (set(notes) - {"why", "of"} - {each.name for each in row.parameters}):
         raise TableError(f"{symbol} has no flag or parameter {', '.join(sorted(unknown))}")
@@ -49,13 +50,13 @@ def parse_row(line: str, api: Api) -> Row:
     return row
 
 
-def read_table(path: Path, api: Api) -> dict[str, Row]:
+def read_table(path: Path, api: Api, modes: set[str] = CUDA_MODES) -> dict[str, Row]:
     rows: dict[str, Row] = {}
     for number, line in enumerate(path.read_text().splitlines(), 1):
         if not line.strip() or line.startswith("#"):
             continue
         try:
-            row = parse_row(line, api)
+            row = parse_row(line, api, modes)
             if row.symbol in rows or row.id != len(rows) + 1:
                 raise TableError(f"{row.symbol} is listed twice, or its id is not {len(rows) + 1}")
         except (TableError, ValueError) as problem:

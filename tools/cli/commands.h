@@ -44,6 +44,10 @@ struct RunOptions {
 // Becomes the program, so it returns only on failure.
 Status run(const RunOptions& options);
 
+// Unless there is a node to use, starts a private relay for this process and its descendants, and sets FARGPU_NODE.
+Status provideNode();
+
 Status status(bool asJson);
+Status smi();
 
 }  // namespace fargpu::cli

@@ -81,6 +81,8 @@ int dispatch(int count, char** words) {
   attachCommand->add_option("--memory", attaching.memory, "GPU memory for all its programs together, such as 2G")
       ->type_name("SIZE");
 
+  CLI::App* smiCommand = app.add_subcommand("smi", "Show the GPUs, their memory, and this client's processes");
+
   bool asJson = false;
   app.add_subcommand("status", "Show the paired host, the node, and what this machine serves")
       ->add_flag("--json", asJson, "As JSON");
@@ -103,6 +105,7 @@ int dispatch(int count, char** words) {
                       : *pairCommand   ? pair(pairing)
                       : *runCommand    ? run(running)
                       : *attachCommand ? attach(attaching)
+                      : *smiCommand    ? smi()
                                        : status(asJson);
   if (!done) logLine(done.error().message);
   return done ? 0 : 1;

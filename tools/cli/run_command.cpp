@@ -123,6 +123,15 @@ Status sendTo(const char* variable, const std::string& path, std::string_view st
 
 }  // namespace
 
+Status provideNode() {
+  const std::string node = wire::nodePath();
+  if (node == "none" || (node == wire::kDefaultNode && !wire::knock(node, wire::Knock::Purpose::kDescribe))) {
+    FARGPU_LET(socket, startPrivateRelay());
+    ::setenv("FARGPU_NODE", socket.c_str(), 1);
+  }
+  return Ok{};
+}
+
 Status run(const RunOptions& options) {
   if (options.command.empty()) return Error{"name the program to run: fargpu run -- PROGRAM ARGS..."};
   if (options.stats) FARGPU_TRY(sendTo("FARGPU_STATS", *options.stats, kNoStats));
@@ -132,11 +141,7 @@ Status run(const RunOptions& options) {
     FARGPU_TRY(sendTo("FARGPU_TRACE", *options.trace));
   }
 
-  const std::string node = wire::nodePath();
-  if (node == "none" || (node == wire::kDefaultNode && !wire::knock(node, wire::Knock::Purpose::kDescribe))) {
-    FARGPU_LET(socket, startPrivateRelay());
-    ::setenv("FARGPU_NODE", socket.c_str(), 1);
-  }
+  FARGPU_TRY(provideNode());
 
   const char* others = std::getenv("LD_LIBRARY_PATH");
   const std::string rest = others != nullptr && *others != '\0' ? std::string(":") + others : "";

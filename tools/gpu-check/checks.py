@@ -37,6 +37,7 @@ CHECKS = [
     Check("node", "bundle/programs/streams", node=True),
     Check("driver_modules", "bundle/programs/driver_modules", Uses.DRIVER),
     Check("driver_answers", "bundle/programs/driver_answers", Uses.DRIVER, same_answers),
+    Check("nvml", "bundle/programs/nvml_identities"),
     Check("link_floor", "bundle/bench/link_floor", Uses.NO_GPU, seconds=30),
     Check("cubench", "bundle/bench/cubench", Uses.DRIVER, same_metrics, 45, when_traced={"CUBENCH_ITERS": "3"}),
     Check("runtime_bench", "bundle/bench/runtime_bench", Uses.RUNTIME, same_metrics, 45),

@@ -37,7 +37,8 @@ Result<Value> receiveMessage(Stream& stream, Clock::time_point deadline, Convert
   }
 }
 
-Result<Admission> apply(Stream& stream, const Pairing& host, bool wantsSession, Clock::time_point deadline) {
+Result<Admission> apply(Stream& stream, const Pairing& host, bool wantsSession, Caller caller,
+                        Clock::time_point deadline) {
   FARGPU_TRY(stream.send(bytesOf(Preamble{}), deadline));
   FARGPU_LET(session, unverifiedSession());
   if (Status secured = stream.handshake(std::move(session), deadline); !secured) {
@@ -54,6 +55,8 @@ Result<Admission> apply(Stream& stream, const Pairing& host, bool wantsSession, 
     out.setCleartext(host.cleartext);
     out.setNode(host.node);
     out.setNodeMemory(host.nodeMemory);
+    out.setPid(caller.pid);
+    out.setPidNamespace(caller.pidNamespace);
   }));
   return receiveMessage<wire::Admission, Admission>(stream, deadline, [](auto in) {
     Admission admission{.refusal = printable(in.getRefusal().cStr()),
@@ -73,7 +76,7 @@ Status secureLane(Stream& stream, Role role, const Secret& key) {
 
 }  // namespace
 
-Result<Admission> applyTo(const Pairing& host, bool wantsSession) {
+Result<Admission> applyTo(const Pairing& host, bool wantsSession, Caller caller) {
   const auto deadline = Clock::now() + kSetUpTime;
   Result<Fd> socket = connectTcp(host.invite.address, deadline);
   if (!socket) {
@@ -81,7 +84,7 @@ Result<Admission> applyTo(const Pairing& host, bool wantsSession) {
                  "; check that `fargpu serve` runs there and that no firewall blocks the port"};
   }
   Stream stream(std::move(*socket));
-  Result<Admission> admission = apply(stream, host, wantsSession, deadline);
+  Result<Admission> admission = apply(stream, host, wantsSession, caller, deadline);
   const std::string where = host.invite.address.text();
   if (!admission) return Error{fmt::format("cannot use the host at {}: {}", where, admission.error().message)};
   if (!admission->refusal.empty())
@@ -104,9 +107,13 @@ Result<Application> receiveApplication(Stream& stream, const HostKey& key, Clock
   FARGPU_LET(session, key.acceptSession());
   FARGPU_TRY(stream.handshake(std::move(session), deadline));
   return receiveMessage<wire::Application, Application>(stream, deadline, [](auto in) {
-    return Application{in.getName().cStr(),  wire::fromData<Secret>(in.getSecret()),
-                       in.getWantsSession(), in.getCleartext(),
-                       in.getNode(),         in.getNodeMemory()};
+    return Application{in.getName().cStr(),
+                       wire::fromData<Secret>(in.getSecret()),
+                       in.getWantsSession(),
+                       in.getCleartext(),
+                       in.getNode(),
+                       in.getNodeMemory(),
+                       {in.getPid(), in.getPidNamespace()}};
   });
 }
 

@@ -28,6 +28,12 @@ struct Preamble {
 };
 static_assert(sizeof(Preamble) == 26, "no padding may reach the wire");
 
+// The program that a session is for, as NVML is to show it. Both are 0 if the relay cannot see the program.
+struct Caller {
+  std::uint32_t pid = 0;           // As it sees itself.
+  std::uint64_t pidNamespace = 0;  // Differs between machines too.
+};
+
 struct Application {
   std::string name;
   Secret secret{};
@@ -35,6 +41,7 @@ struct Application {
   bool cleartext = false;
   std::uint64_t node = 0;
   std::uint64_t nodeMemory = 0;
+  Caller caller;
 };
 
 struct Admission {
@@ -55,7 +62,7 @@ struct Pairing {
 };
 
 // The relay's side. Errors name the host, the cause and the remedy.
-Result<Admission> applyTo(const Pairing& host, bool wantsSession);
+Result<Admission> applyTo(const Pairing& host, bool wantsSession, Caller caller = {});
 Result<std::unique_ptr<Stream>> openLane(const Pairing& host, const Admission& admission, LaneIndex lane);
 
 // The listener's and the worker's side, after the preamble.

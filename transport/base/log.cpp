@@ -17,6 +17,17 @@ void logLine(std::string_view text) {
   [[maybe_unused]] const ssize_t written = ::write(logFd, line.data(), line.size());
 }
 
+void logException(const char* context) noexcept {
+  try {
+    try {
+      throw;
+    } catch (const std::exception& problem) {
+      log("{}: {}", context, problem.what());
+    }
+  } catch (...) {  // NOLINT(bugprone-empty-catch): there is nothing left to report it with.
+  }
+}
+
 std::string printable(std::string_view text) {
   std::string result(text);
   std::replace_if(result.begin(), result.end(), [](unsigned char c) { return c < 0x20 || c == 0x7f; }, '?');

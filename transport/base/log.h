@@ -18,6 +18,9 @@ void log(fmt::format_string<Args...> format, Args&&... args) {
   logLine(fmt::format(format, std::forward<Args>(args)...));
 }
 
+// Logs the exception being handled, after `context`.
+void logException(const char* context) noexcept;
+
 // Replaces control characters, so that a peer's text cannot forge lines or drive a terminal.
 std::string printable(std::string_view text);
 

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <fcntl.h>
 #include <sys/mman.h>
 
 #include <cstdint>
 #include <utility>
 
 #include "transport/base/bytes.h"
+#include "transport/base/fd.h"
 #include "transport/base/result.h"
 
 namespace fargpu {
@@ -22,13 +24,24 @@ inline bool reserveAddresses(std::uint64_t address, std::size_t size) {
   return false;
 }
 
+// A memfd that nobody can shrink under those who map it.
+inline Result<Fd> sealedMemory(const char* name, std::size_t size) {
+  Fd memory(::memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  if (!memory || ::ftruncate(memory.get(), static_cast<off_t>(size)) != 0 ||
+      ::fcntl(memory.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
+    return Error::fromErrno("make shared memory");
+  }
+  return memory;
+}
+
 // Owns a range of the address space.
 class Mapping {
  public:
-  static Result<Mapping> anonymous(std::size_t size, int protection) {
-    void* data = ::mmap(nullptr, size, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (data == MAP_FAILED) return Error::fromErrno("map memory");
-    return Mapping({static_cast<std::byte*>(data), size});
+  static Result<Mapping> reserve(std::size_t size) {
+    return map(size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
+  }
+  static Result<Mapping> shared(int memory, std::size_t size) {
+    return map(size, PROT_READ | PROT_WRITE, MAP_SHARED, memory);
   }
   Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
   Mapping& operator=(Mapping&&) = delete;
@@ -39,6 +52,11 @@ class Mapping {
   std::byte* data() const { return bytes_.data(); }
 
  private:
+  static Result<Mapping> map(std::size_t size, int protection, int flags, int fd) {
+    void* data = ::mmap(nullptr, size, protection, flags, fd, 0);
+    if (data == MAP_FAILED) return Error::fromErrno("map memory");
+    return Mapping({static_cast<std::byte*>(data), size});
+  }
   explicit Mapping(MutableBytes bytes) : bytes_(bytes) {}
   MutableBytes bytes_;
 };

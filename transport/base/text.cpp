@@ -82,6 +82,20 @@ std::string toHex(Bytes bytes) {
   return text;
 }
 
+std::string nameInWords(std::string_view result) {
+  constexpr std::string_view kError = "_ERROR_";
+  const std::size_t at = result.find(kError);
+  std::string words = at == std::string_view::npos ? "no error" : lowercase(result.substr(at + kError.size()));
+  std::replace(words.begin(), words.end(), '_', ' ');
+  return words;
+}
+
+std::string uuidText(Bytes uuid) {
+  std::string text = toHex(uuid);
+  for (const std::size_t dash : {20, 16, 12, 8}) text.insert(dash, "-");
+  return "GPU-" + text;
+}
+
 bool fromHex(std::string_view text, MutableBytes bytes) {
   if (text.size() != 2 * bytes.size()) return false;
   for (std::size_t i = 0; i < bytes.size(); ++i) {

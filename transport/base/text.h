@@ -24,6 +24,12 @@ Result<std::uint64_t> parseSize(std::string_view text);
 // "7d", "12 hours", "30m".
 Result<std::chrono::seconds> parseDuration(std::string_view text);
 
+// "CUDA_ERROR_OUT_OF_MEMORY" gives "out of memory".
+std::string nameInWords(std::string_view result);
+
+// As CUDA_VISIBLE_DEVICES and NVML spell a GPU's 16 bytes.
+std::string uuidText(Bytes uuid);
+
 std::string toHex(Bytes bytes);
 
 // False unless `text` is hexadecimal and fills `bytes` exactly.

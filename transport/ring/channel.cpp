@@ -1,6 +1,5 @@
 #include "transport/ring/channel.h"
 
-#include <fcntl.h>
 #include <linux/futex.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -28,21 +27,14 @@ bool mapAt(std::byte* address, std::size_t size, int memory, std::size_t offset)
 
 }  // namespace
 
-Result<Fd> Channel::createMemory() {
-  Fd memory(::memfd_create("fargpu-rings", MFD_CLOEXEC | MFD_ALLOW_SEALING));
-  if (!memory || ::ftruncate(memory.get(), kFileBytes) != 0 ||
-      ::fcntl(memory.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
-    return Error::fromErrno("make the rings");
-  }
-  return memory;
-}
+Result<Fd> Channel::createMemory() { return sealedMemory("fargpu-rings", kFileBytes); }
 
 Result<Channel> Channel::map(int memory) {
   static_assert(sizeof(Shared) <= kHeaderBytes);
   struct stat file{};
   if (::fstat(memory, &file) != 0 || file.st_size != kFileBytes) return Error{"the rings have the wrong size"};
 
-  FARGPU_LET(mapping, Mapping::anonymous(kMappedBytes, PROT_NONE));
+  FARGPU_LET(mapping, Mapping::reserve(kMappedBytes));
   bool mapped = mapAt(mapping.data(), kHeaderBytes, memory, 0);
   for (std::size_t ring = 0; ring < kRingCount; ++ring) {
     const std::size_t size = kRingBytes[ring / 2], offset = kHeaderBytes + bytesBefore(ring);

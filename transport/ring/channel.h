@@ -48,7 +48,6 @@ class Ring {
 // The memory between an endpoint (a program, or a worker) and the pumps that carry its lanes over the network.
 class Channel {
  public:
-  // Makes a sealed memfd, which nobody can shrink under those who map it.
   static Result<Fd> createMemory();
   static Result<Channel> map(int memory);
 

@@ -11,6 +11,8 @@ struct Application {
   cleartext @3 :Bool;
   node @4 :UInt64;         # Sessions with the same name and node share nodeMemory.
   nodeMemory @5 :UInt64;   # Bytes; 0 is no limit.
+  pid @6 :UInt32;
+  pidNamespace @7 :UInt64;
 }
 
 struct Admission {

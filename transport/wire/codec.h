@@ -68,6 +68,16 @@ std::uint64_t toWord(T value) {
   return word;
 }
 
+// The same, or a pointer's address, which must not itself be sent.
+template <typename T>
+std::uint64_t anyToWord(T value) {
+  if constexpr (std::is_pointer_v<T>) {
+    return reinterpret_cast<std::uint64_t>(value);
+  } else {
+    return toWord(value);
+  }
+}
+
 template <typename T>
 T fromWord(std::uint64_t word) {
   return loadAt<T>(&word);

@@ -22,6 +22,9 @@ enum Message {
   findGlobal @13;
   launch @14;
   record @15;
+  nvmlInitialize @16;
+  nvmlCall @17;
+  nvmlProcesses @18;
 }
 
 struct Empty {}
@@ -163,4 +166,36 @@ struct Launch {
 struct Record {
   event @0 :UInt32;
   flags @1 :UInt32;
+}
+
+struct NvmlInitializeResult {
+  result @0 :Int32;
+  devices @1 :UInt32;
+  problem @2 :Text;   # Why the library did not load.
+}
+
+# For a pointer, `word` is the size of what it points to, and `bytes` is as much of that as needs to cross.
+struct NvmlArgument {
+  word @0 :UInt64;
+  present @1 :Bool;
+  bytes @2 :Data;
+}
+struct NvmlCall {
+  function @0 :UInt16;
+  arguments @1 :List(NvmlArgument);
+}
+struct NvmlCallResult {
+  result @0 :Int32;
+  arguments @1 :List(NvmlArgument);
+}
+
+struct NvmlProcesses {
+  device @0 :UInt32;
+}
+struct NvmlProcessesResult {
+  struct Process {
+    pid @0 :UInt32;
+    bytes @1 :UInt64;
+  }
+  processes @0 :List(Process);
 }
