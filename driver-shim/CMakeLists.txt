@@ -20,7 +20,8 @@ set_target_properties(shim PROPERTIES OUTPUT_NAME cuda)
 set_target_properties(shim_nvml PROPERTIES OUTPUT_NAME nvidia-ml)
 foreach(library shim shim_nvml)
   # nodelete: our thread and our exit and fork handlers must outlive a dlclose.
-  target_link_options(${library} PRIVATE
+  # A program may already have loaded a libstdc++ older than ours, as conda's Python does.
+  target_link_options(${library} PRIVATE -static-libstdc++
     LINKER:-Bsymbolic,-z,nodelete,-z,defs,--as-needed,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
   set_target_properties(${library} PROPERTIES SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib/fargpu)
 endforeach()

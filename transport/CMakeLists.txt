@@ -19,7 +19,7 @@ add_library(transport_core STATIC
   wire/door.cpp wire/module_image.cpp)
 fargpu_add_schema(transport_core ${PROJECT_SOURCE_DIR} transport/wire/messages.capnp)
 target_include_directories(transport_core SYSTEM PUBLIC ${FARGPU_GENERATED})
-target_link_libraries(transport_core PUBLIC PkgConfig::capnp fmt::fmt Threads::Threads)
+target_link_libraries(transport_core PUBLIC PkgConfig::capnp fmt::fmt-header-only Threads::Threads)
 
 add_library(transport STATIC
   auth/admission.cpp auth/invite.cpp auth/tls.cpp

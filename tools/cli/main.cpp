@@ -21,6 +21,11 @@ void prepareToServe() {
   std::signal(SIGPIPE, SIG_IGN);
 }
 
+// An empty value, as from an unset shell variable, must be refused by name and not taken for "no limit".
+CLI::Option* addOptional(CLI::App& command, const char* name, std::optional<std::string>& value, const char* help) {
+  return command.add_option_function<std::string>(name, [&value](const std::string& given) { value = given; }, help);
+}
+
 int dispatch(int count, char** words) {
   // Were a standard descriptor closed, one of our sockets would get its number, and be written to or replaced.
   for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; ++fd) {
@@ -48,12 +53,12 @@ int dispatch(int count, char** words) {
   InviteOptions inviting;
   CLI::App* inviteCommand = app.add_subcommand("invite", "Print a line that lets a client use this machine's GPUs");
   inviteCommand->add_option("NAME", inviting.name, "Whom it is for")->required();
-  inviteCommand->add_option("--address", inviting.address, "How the client reaches this machine")
+  addOptional(*inviteCommand, "--address", inviting.address, "How the client reaches this machine")
       ->type_name("HOST:PORT");
-  inviteCommand->add_option("--gpus", inviting.gpus, "Which GPUs, such as 0,2 (default: all)")->type_name("LIST");
-  inviteCommand->add_option("--memory", inviting.memory, "GPU memory for all its programs together, such as 6G")
+  addOptional(*inviteCommand, "--gpus", inviting.gpus, "Which GPUs, such as 0,2 (default: all)")->type_name("LIST");
+  addOptional(*inviteCommand, "--memory", inviting.memory, "GPU memory for all its programs together, such as 6G")
       ->type_name("SIZE");
-  inviteCommand->add_option("--expires", inviting.expires, "When access ends, such as 7d")->type_name("TIME");
+  addOptional(*inviteCommand, "--expires", inviting.expires, "When access ends, such as 7d")->type_name("TIME");
 
   std::string revoked;
   CLI::App* revokeCommand = app.add_subcommand("revoke", "Withdraw an invite, and end its sessions");
@@ -68,9 +73,9 @@ int dispatch(int count, char** words) {
 
   RunOptions running;
   CLI::App* runCommand = app.add_subcommand("run", "Run a program on the paired host's GPUs");
-  runCommand->add_option("--stats", running.stats, "Write counts of calls, round trips and bytes, as JSON")
+  addOptional(*runCommand, "--stats", running.stats, "Write counts of calls, round trips and bytes, as JSON")
       ->type_name("FILE");
-  runCommand->add_option("--trace", running.trace, "Write a line for each call; - is standard error")
+  addOptional(*runCommand, "--trace", running.trace, "Write a line for each call; - is standard error")
       ->type_name("FILE");
   runCommand->footer("Then: [--] PROGRAM [ARGS...]");
 
@@ -78,7 +83,7 @@ int dispatch(int count, char** words) {
   CLI::App* attachCommand = app.add_subcommand("attach", "Present the paired host's GPUs as a device node");
   attachCommand->add_option("--node", attaching.node, "Where")->type_name("PATH")->capture_default_str();
   attachCommand->add_option("--mode", attaching.mode, "Who may use it")->type_name("OCTAL")->capture_default_str();
-  attachCommand->add_option("--memory", attaching.memory, "GPU memory for all its programs together, such as 2G")
+  addOptional(*attachCommand, "--memory", attaching.memory, "GPU memory for all its programs together, such as 2G")
       ->type_name("SIZE");
 
   CLI::App* smiCommand = app.add_subcommand("smi", "Show the GPUs, their memory, and this client's processes");
