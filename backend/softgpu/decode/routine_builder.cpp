@@ -98,7 +98,9 @@ std::optional<Binding> RoutineBuilder::findInProgram(std::string_view name) {
   const Program::Symbol* found = kernel_.program().resolve(symbol().module, name);
   if (found == nullptr) return std::nullopt;
   if (found->function != nullptr) return Binding{.offset = found->place};
-  if (found->isGlobalVariable()) return Binding{found->variable, kGlobalsRow, found->place};
+  if (found->isGlobalVariable()) {
+    return Binding{found->variable, found->isManaged() ? kManagedRow : kGlobalsRow, found->place};
+  }
   if (found->variable->space != Space::kShared) return std::nullopt;
   const auto [row, offset] = kernel_.sharedAddress(*found->variable);
   return Binding{found->variable, row, offset, kSharedWindow};

@@ -28,7 +28,8 @@ inline constexpr Row kDiscardRow = 1;
 inline constexpr Row kCarryRow = 2;
 inline constexpr Row kGlobalsRow = 3;        // The address of the module's variables.
 inline constexpr Row kDynamicSharedRow = 4;  // Where dynamic shared memory starts.
-inline constexpr Row kFirstFreeRow = 5;
+inline constexpr Row kManagedRow = 5;        // The address of the managed variables.
+inline constexpr Row kFirstFreeRow = 6;
 
 // Where each state space appears among generic addresses: above anything that a process can map.
 inline constexpr std::uint64_t kWindowBytes = std::uint64_t{1} << 32;

@@ -40,6 +40,7 @@ Warp::Warp(ThreadBlock& block, unsigned index)
 
   for (const auto& [constant, value] : code_.constants) row(constant).fill(value);
   row(kGlobalsRow).fill(launch.globalsAddress);
+  row(kManagedRow).fill(launch.managedAddress);
   row(kDynamicSharedRow).fill(code_.dynamicSharedStart);
 
   const std::uint64_t perThread = localBytesPerThread(launch);

@@ -14,6 +14,8 @@ constexpr char kFatbinMagic[] = "\x50\xED\x55\xBA";
 // The caller gives no length, so a bare cubin's own tables can be checked only against a generous limit.
 constexpr std::size_t kLargestCubin = std::size_t{1} << 31;
 
+constexpr std::string_view kModuleSeparator = "\n// fargpu: next module\n";
+
 struct Wrapper {
   std::uint32_t magic;
   std::uint32_t version;
@@ -41,6 +43,16 @@ Outcome<PtxTexts> ptxBehindWrapper(const Wrapper& wrapper, int capability) {
   return all;
 }
 
+PtxTexts splitPtx(std::string_view text) {
+  PtxTexts texts;
+  for (std::size_t end = 0; (end = text.find(kModuleSeparator)) != std::string_view::npos;) {
+    texts.emplace_back(text.substr(0, end));
+    text.remove_prefix(end + kModuleSeparator.size());
+  }
+  texts.emplace_back(text);
+  return texts;
+}
+
 Outcome<PtxTexts> findPtx(const char* image, int capability) {
   if (startsWith(image, kWrapperMagic)) return ptxBehindWrapper(readUnchecked<Wrapper>(image), capability);
   if (startsWith(image, kFatbinMagic)) return ptxInFatbin(image, capability);
@@ -48,10 +60,16 @@ Outcome<PtxTexts> findPtx(const char* image, int capability) {
   if (std::strstr(image, ".version") == nullptr) {
     return Failure{CUDA_ERROR_INVALID_IMAGE, "the module image is not PTX, a fatbin or a cubin"};
   }
-  return PtxTexts{image};
+  return splitPtx(image);
 }
 
 }  // namespace
+
+std::string joinPtx(const PtxTexts& texts) {
+  std::string image;
+  for (const std::string& text : texts) image.append(image.empty() ? "" : kModuleSeparator).append(text);
+  return image;
+}
 
 Outcome<PtxTexts> extractPtx(const void* image, int capability) {
   FARGPU_LET(texts, findPtx(static_cast<const char*>(image), capability));

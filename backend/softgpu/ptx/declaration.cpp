@@ -29,6 +29,8 @@ Variable parseQualifiers(Lexer& lexer) {
       describesPointee = true;
       if (spaceNamed(lexer.peek())) lexer.next();
     } else if (lexer.accept(".attribute")) {
+      lexer.expect("(");
+      variable.managed = lexer.accept(".managed");
       lexer.skipPast(")");
     } else if (lexer.peek() == ".v2" || lexer.peek() == ".v4" || lexer.peek() == ".v8") {
       variable.vectorLength = lexer.next()[2] - '0';

@@ -100,10 +100,11 @@ void parseTuning(Lexer& lexer, FunctionSource& function) {
     std::uint64_t product = 1;
     while (lexer.atNumber() || lexer.accept(",")) product *= values.emplace_back(lexer.integer());
     if (directive == ".maxntid" || directive == ".reqntid") function.maxThreads = product;
-    if (directive == ".reqntid") {
-      values.resize(3, 1);
-      function.requiredBlock = values;
-    }
+    if (directive == ".maxclusterrank") function.maxClusterBlocks = product;
+    if (directive == ".explicitcluster") function.needsCluster = true;
+    values.resize(3, 1);
+    if (directive == ".reqntid") function.requiredBlock = values;
+    if (directive == ".reqnctapercluster") function.requiredCluster = values;
   }
 }
 

@@ -36,8 +36,9 @@ void Program::defineAllOf(std::size_t module) {
       if (variable.bytes == 0) symbol.linkage = Linkage::kInternal;
     }
     if (symbol.isGlobalVariable()) {
-      symbol.place = alignUp(globalBytes_, variable.alignment);
-      globalBytes_ = symbol.place + variable.bytes;
+      std::uint64_t& end = variable.managed ? managedBytes_ : globalBytes_;
+      symbol.place = alignUp(end, variable.alignment);
+      end = symbol.place + variable.bytes;
       if (variable.space == Space::kConst) constBytes_ += variable.bytes;
     }
     define(variable.name, symbol);
@@ -72,16 +73,17 @@ const Program::Symbol* Program::find(std::string_view name) const {
   return nullptr;
 }
 
-void Program::initialize(std::span<std::byte> block, std::uint64_t address) const {
+void Program::initializeBlock(std::span<std::byte> block, bool managed, std::uint64_t globalsAddress,
+                              std::uint64_t managedAddress) const {
   for (const Symbol& symbol : symbols_) {
-    if (!symbol.isGlobalVariable() || symbol.variable->initialBytes.empty()) continue;
+    if (!symbol.isGlobalVariable() || symbol.isManaged() != managed || symbol.variable->initialBytes.empty()) continue;
     std::byte* start = &block[symbol.place];
     std::memcpy(start, symbol.variable->initialBytes.data(), symbol.variable->initialBytes.size());
     for (const Relocation& relocation : symbol.variable->relocations) {
       // A symbol that nothing defines, such as __cxa_pure_virtual, stays null and faults if it is ever used.
       const Symbol* target = resolve(symbol.module, relocation.symbol);
       if (target == nullptr) continue;
-      const std::uint64_t base = target->isGlobalVariable() ? address : 0;
+      const std::uint64_t base = target->isManaged() ? managedAddress : target->isGlobalVariable() ? globalsAddress : 0;
       const std::uint64_t value = (base + target->place + relocation.addend) >> relocation.shift;
       std::memcpy(start + relocation.offset, &value, relocation.bytes);
     }

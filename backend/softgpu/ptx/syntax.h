@@ -60,6 +60,7 @@ struct Variable {
   Linkage linkage = Linkage::kInternal;
   Space space = Space::kRegister;
   Type type;
+  bool managed = false;
   unsigned vectorLength = 1;
   std::uint64_t nameCount = 0;  // The N of %r<N>.
   std::uint64_t alignment = 0;
@@ -84,7 +85,10 @@ struct FunctionSource {
   std::vector<Variable> parameters;
   std::uint64_t maxThreads = 0;  // Zero if the source sets no bound.
   std::vector<std::uint64_t> requiredBlock;
-  std::string_view body;  // Parsed only when a launch needs it.
+  std::vector<std::uint64_t> requiredCluster;  // Like requiredBlock, three sizes or none.
+  bool needsCluster = false;                   // It must not be launched without a cluster size.
+  std::uint64_t maxClusterBlocks = 0;          // Zero if the source sets no bound.
+  std::string_view body;                       // Parsed only when a launch needs it.
 };
 
 struct ModuleSource {
