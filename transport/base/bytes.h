@@ -27,7 +27,7 @@ inline Bytes bytesAt(const void* data, std::size_t size) { return {static_cast<c
 template <typename T>
   requires std::is_trivially_copyable_v<T>
 Bytes bytesOf(const T& value) {
-  return bytesAt(&value, sizeof value);
+  return bytesAt(&value, sizeof value);  // NOLINT(bugprone-sizeof-expression): a handle is a pointer.
 }
 
 template <typename T>
