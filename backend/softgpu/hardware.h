@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+
 // The shape of the GPU that the software device claims to be.
 namespace fargpu::soft::hardware {
 
@@ -18,6 +20,15 @@ inline constexpr int kSharedBytesPerMultiprocessor = 100 << 10;
 inline constexpr int kReservedSharedBytes = 1 << 10;
 inline constexpr int kParameterBytes = 32764;
 inline constexpr int kAllocationAlignment = 512;
+inline constexpr std::uint64_t kMappingGranularity = 2 << 20;
+inline constexpr int kLargestPitch = 0x7FFF'FFFF;
+inline constexpr int kPitchAlignment = 32;
+inline constexpr int kImageExtent = 32768;
+inline constexpr int kLinearTextureWidth = 1 << 28;
+inline constexpr int kLinearTexturePitch = 2'097'120;
+inline constexpr int kFirstCapabilityWithClusters = 90;
+inline constexpr int kPortableClusterBlocks = 8;
+inline constexpr int kClusterBlocks = 16;
 inline constexpr int kHighestPriority = -5;
 
 }  // namespace fargpu::soft::hardware

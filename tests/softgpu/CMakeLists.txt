@@ -7,6 +7,7 @@ function(add_softgpu_image image source)
 endfunction()
 
 add_softgpu_image(kernels.fatbin kernels.cu -fatbin)
+add_softgpu_image(api.ptx api.cu -ptx -arch=compute_90)
 add_softgpu_image(counter.ptx counter.cu -ptx)
 add_softgpu_image(plain.fatbin counter.cu -fatbin -no-compress)
 add_softgpu_image(lz4.fatbin counter.cu -fatbin -compress-mode=speed -Xfatbin=-compress-all)
@@ -19,6 +20,7 @@ add_softgpu_image(callee.fatbin separable.cu -fatbin -rdc=true)
 add_executable(softgpu_tests
   context_test.cpp device_test.cpp fixture.cpp image_test.cpp instruction_test.cpp kernel_test.cpp memory_test.cpp
   stream_test.cpp ${softgpu_images})
+target_sources(softgpu_tests PRIVATE copy_test.cpp host_memory_test.cpp virtual_memory_test.cpp)
 target_compile_definitions(softgpu_tests PRIVATE SOFTGPU_IMAGES="${CMAKE_CURRENT_BINARY_DIR}")
 target_compile_options(softgpu_tests PRIVATE -O0) # Compiles sooner; the work is in the library.
 target_link_libraries(softgpu_tests PRIVATE softgpu cuda_headers GTest::gtest_main)

@@ -14,7 +14,9 @@ std::string readImage(const std::string& name) {
 bool contains(const std::string& text, const std::string& part) { return text.find(part) != std::string::npos; }
 
 void SoftDevice::SetUp() {
+  setenv("FARGPU_SOFT_DEVICES", "2", 1);
   ASSERT_OK(cuInit(0));
+  unsetenv("FARGPU_SOFT_DEVICES");
   ASSERT_OK(cuDevicePrimaryCtxRetain(&context_, 0));
   ASSERT_OK(cuCtxSetCurrent(context_));
   ASSERT_OK(cuModuleLoadData(&module_, readImage("kernels.fatbin").data()));
@@ -34,6 +36,12 @@ CUfunction SoftDevice::kernel(const char* name) const {
   CUfunction function = nullptr;
   EXPECT_OK(cuModuleGetFunction(&function, module_, name));
   return function;
+}
+
+size_t SoftDevice::availableBytes() {
+  size_t bytes = 0;
+  EXPECT_OK(cuMemGetInfo(&bytes, nullptr));
+  return bytes;
 }
 
 CUstream SoftDevice::newStream(unsigned flags) {

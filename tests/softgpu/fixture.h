@@ -14,6 +14,16 @@ namespace fargpu::soft {
 std::string readImage(const std::string& name);
 bool contains(const std::string& text, const std::string& part);
 
+inline CUdeviceptr addressOf(const volatile void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
+
+// A context of its own, which is current while this lasts. Its end waits for its work.
+struct OtherContext {
+  explicit OtherContext(CUdevice device) { EXPECT_OK(cuCtxCreate(&handle, nullptr, 0, device)); }
+  OtherContext(const OtherContext&) = delete;
+  ~OtherContext() { cuCtxDestroy(handle); }
+  CUcontext handle = nullptr;
+};
+
 struct Shape {
   unsigned blocks = 1;
   unsigned threads = 1;
@@ -21,7 +31,7 @@ struct Shape {
   CUstream stream = nullptr;
 };
 
-// Gives each test a fresh primary context that holds kernels/kernels.cu.
+// Gives each test a fresh primary context, on the first of two devices, that holds kernels/kernels.cu.
 class SoftDevice : public testing::Test {
  protected:
   void SetUp() override;
@@ -29,6 +39,9 @@ class SoftDevice : public testing::Test {
 
   static CUfunction functionOf(const void* image, const char* name);
   CUfunction kernel(const char* name) const;
+  // Loads kernels/api.cu into the current context.
+  static CUfunction apiKernel(const char* name) { return functionOf(readImage("api.ptx").data(), name); }
+  static size_t availableBytes();
   static CUstream newStream(unsigned flags = CU_STREAM_NON_BLOCKING);
   static CUevent newEvent(unsigned flags = CU_EVENT_DEFAULT);
   static int* pinnedInt(int value);

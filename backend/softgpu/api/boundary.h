@@ -4,13 +4,15 @@
 // versioned symbol. Each is a lambda that returns an Outcome<>, run through one of the functions below.
 
 #include "backend/softgpu/device/driver.h"
+#include "backend/softgpu/device/host_function.h"
 
 namespace fargpu::soft {
 
 template <typename Body>
 CUresult withDriver(const Body& body) noexcept {
   Driver* driver = Driver::ifInitialized();
-  return driver == nullptr ? CUDA_ERROR_NOT_INITIALIZED : toStatus([&] { return body(*driver); });
+  if (driver == nullptr) return CUDA_ERROR_NOT_INITIALIZED;
+  return insideHostFunction() ? CUDA_ERROR_NOT_PERMITTED : toStatus([&] { return body(*driver); });
 }
 
 template <typename Body>
@@ -29,6 +31,14 @@ CUresult onStream(CUstream handle, const Body& body) noexcept {
   });
 }
 
+template <typename T, CUresult kIfUnknown = CUDA_ERROR_INVALID_HANDLE, typename Body>
+CUresult onObject(Handles::Handle handle, const Body& body) noexcept {
+  return withDriver([&](Driver& driver) -> Outcome<> {
+    FARGPU_LET(object, driver.handles().find<T>(handle, kIfUnknown));
+    return body(driver, *object);
+  });
+}
+
 template <typename T, typename Value>
 void answerIfAsked(T* out, const Value& value) {
   if (out != nullptr) *out = static_cast<T>(value);
@@ -44,6 +54,12 @@ template <typename T, typename Value>
 Outcome<> answer(T* out, const Outcome<Value>& value) {
   if (!value) return value.error();
   return answer(out, *value);
+}
+
+// For the attributes that are returned through a void pointer.
+template <typename T, typename Value>
+Outcome<> answerAs(void* out, const Value& value) {
+  return answer(static_cast<T*>(out), value);
 }
 
 inline Outcome<> checkCacheConfig(CUfunc_cache config) {

@@ -79,10 +79,6 @@ CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* flags, int* activ
   });
 }
 
-extern "C" CUresult cuCtxCreate_v2(CUcontext* context, unsigned flags, CUdevice device) {
-  return cuCtxCreate(context, nullptr, flags, device);
-}
-
 CUresult cuCtxCreate(CUcontext* context, CUctxCreateParams* parameters, unsigned flags, CUdevice device) {
   return withDriver([&](Driver& driver) -> Outcome<> {
     FARGPU_TRY(require(context != nullptr));

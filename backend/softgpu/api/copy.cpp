@@ -1,149 +1,245 @@
-#include <algorithm>
-#include <cstring>
+#include "backend/softgpu/work/copy.h"
 
-#include "backend/softgpu/api/boundary.h"
+#include "backend/softgpu/api/enqueue.h"
+#include "backend/softgpu/device/array.h"
 
 using namespace fargpu;
 using namespace fargpu::soft;
 
 namespace {
 
-using Bytes = std::shared_ptr<std::byte>;
-
 // A pageable source up to this size is set aside, so that the call need not wait. A larger one waits for the stream.
 constexpr size_t kLargestStaged = 1 << 20;
 
-enum class Return : std::uint8_t { kWhenQueued, kWhenDone };
+enum class Return : std::uint8_t { kWhenQueued, kWhenHostIsDone };
 
-// Pinned memory comes back shared with its allocation. Pageable memory is only borrowed, and has no owner.
-Outcome<Bytes> resolve(Driver& driver, const void* pointer, size_t bytes) {
-  FARGPU_TRY(require(pointer != nullptr));
-  const auto address = reinterpret_cast<std::uint64_t>(pointer);
-  if (driver.memory().find(address) != nullptr) return driver.memory().bytesAt(address, bytes);
-  return Bytes(Bytes(), static_cast<std::byte*>(const_cast<void*>(pointer)));
+CUresult copyBox(const CUDA_MEMCPY3D& box, CUstream handle, Return when) {
+  return onStream(handle, [&](Driver& driver, const Stream& stream) -> Outcome<> {
+    if (Transfer::isEmpty(box)) return Ok{};
+    FARGPU_LET(transfer, Transfer::of(driver, box));
+    using enum Transfer::Place;
+    Transfer::Side& from = transfer.from;
+    const bool withinDevices = from.place == kDevice && transfer.to.place == kDevice;
+    if ((when == Return::kWhenHostIsDone && !withinDevices) || transfer.to.place == kPageable ||
+        (from.place == kPageable && from.bytes.size() > kLargestStaged)) {
+      return stream.submitAndWait(std::move(transfer));
+    }
+    if (from.place == kPageable) from.bytes = from.bytes.snapshot();
+    stream.submit(std::move(transfer));
+    return Ok{};
+  });
 }
 
-bool isPageable(const Bytes& bytes) { return bytes.use_count() == 0; }
+// One end of a copy of one row.
+struct RowEnd {
+  CUmemorytype type;
+  CUdeviceptr device = 0;
+  void* host = nullptr;
+  CUarray array = nullptr;
+  size_t offset = 0;
 
-Outcome<Bytes> resolve(Driver& driver, CUdeviceptr address, size_t bytes) {
-  return driver.memory().bytesAt(address, bytes);
-}
-
-struct Shape {
-  size_t width;
-  size_t height = 1;
-  size_t toPitch = 0;
-  size_t fromPitch = 0;
-
-  // From the first row's start to the last row's end.
-  Outcome<size_t> span(size_t pitch) const {
-    size_t bytes = 0;
-    FARGPU_TRY(require((height == 1 || pitch >= width) && !__builtin_mul_overflow(pitch, height - 1, &bytes) &&
-                       !__builtin_add_overflow(bytes, width, &bytes)));
-    return bytes;
-  }
+  static RowEnd onDevice(CUdeviceptr address) { return {CU_MEMORYTYPE_DEVICE, address}; }
+  static RowEnd anywhere(CUdeviceptr address) { return {CU_MEMORYTYPE_UNIFIED, address}; }
+  static RowEnd onHost(const void* pointer) { return {CU_MEMORYTYPE_HOST, 0, const_cast<void*>(pointer)}; }
+  static RowEnd in(CUarray array, size_t offset) { return {CU_MEMORYTYPE_ARRAY, 0, nullptr, array, offset}; }
 };
 
-template <typename To, typename From>
-CUresult copy(To to, From from, Shape shape, CUstream handle, Return when) {
+CUDA_MEMCPY3D rowAsBox(const RowEnd& to, const RowEnd& from, size_t bytes) {
+  return {.srcXInBytes = from.offset,
+          .srcMemoryType = from.type,
+          .srcHost = from.host,
+          .srcDevice = from.device,
+          .srcArray = from.array,
+          .dstXInBytes = to.offset,
+          .dstMemoryType = to.type,
+          .dstHost = to.host,
+          .dstDevice = to.device,
+          .dstArray = to.array,
+          .WidthInBytes = bytes,
+          .Height = 1,
+          .Depth = 1};
+}
+
+CUresult copyRow(const RowEnd& to, const RowEnd& from, size_t bytes) {
+  return copyBox(rowAsBox(to, from, bytes), nullptr, Return::kWhenHostIsDone);
+}
+CUresult copyRow(const RowEnd& to, const RowEnd& from, size_t bytes, CUstream stream) {
+  return copyBox(rowAsBox(to, from, bytes), stream, Return::kWhenQueued);
+}
+
+// `Given` is any of the three structures that describe a copy.
+template <typename Given>
+CUresult copyDescribed(const Given* given, CUstream stream, Return when) {
+  if (given == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  CUDA_MEMCPY3D box = rowAsBox(
+      {given->dstMemoryType, given->dstDevice, given->dstHost, given->dstArray, given->dstXInBytes},
+      {given->srcMemoryType, given->srcDevice, const_cast<void*>(given->srcHost), given->srcArray, given->srcXInBytes},
+      given->WidthInBytes);
+  std::tie(box.srcY, box.srcPitch, box.dstY, box.dstPitch, box.Height) =
+      std::tie(given->srcY, given->srcPitch, given->dstY, given->dstPitch, given->Height);
+  if constexpr (requires { given->Depth; }) {
+    std::tie(box.srcZ, box.srcLOD, box.srcHeight, box.dstZ, box.dstLOD, box.dstHeight, box.Depth) = std::tie(
+        given->srcZ, given->srcLOD, given->srcHeight, given->dstZ, given->dstLOD, given->dstHeight, given->Depth);
+  }
+  return copyBox(box, stream, when);
+}
+
+// A batch is checked whole before any of it is queued. Unlike other copies, it reads pageable memory in stream order.
+template <typename AddAll>
+CUresult copyBatch(CUstream handle, const AddAll& addAll) {
   return onStream(handle, [&](Driver& driver, const Stream& stream) -> Outcome<> {
-    if (shape.width == 0 || shape.height == 0) return Ok{};
-    FARGPU_LET(targetBytes, shape.span(shape.toPitch));
-    FARGPU_LET(sourceBytes, shape.span(shape.fromPitch));
-    FARGPU_LET(target, resolve(driver, to, targetBytes));
-    FARGPU_LET(source, resolve(driver, from, sourceBytes));
-    const bool waits =
-        when == Return::kWhenDone || isPageable(target) || (isPageable(source) && sourceBytes > kLargestStaged);
-    if (!waits && isPageable(source)) {
-      const auto staged = std::make_shared<std::vector<std::byte>>(source.get(), source.get() + sourceBytes);
-      source = Bytes(staged, staged->data());
-    }
-    Work work = [target, source, shape] {
-      for (size_t row = 0; row < shape.height; ++row)
-        std::memmove(target.get() + row * shape.toPitch, source.get() + row * shape.fromPitch, shape.width);
-      return Ok{};
-    };
-    if (waits) return stream.submitAndWait(std::move(work));
-    stream.submit(std::move(work));
+    FARGPU_TRY(require(!stream.isLegacy()));
+    Schedule schedule(driver, stream.context);
+    FARGPU_TRY(addAll(schedule));
+    schedule.submit(stream);
     return Ok{};
   });
 }
 
-template <typename To>
-CUresult copyRectangleTo(To to, const CUDA_MEMCPY2D& given, CUstream handle) {
-  const Shape shape{given.WidthInBytes, given.Height, given.dstPitch, given.srcPitch};
-  const size_t offset = given.srcY * given.srcPitch + given.srcXInBytes;
-  if (given.srcMemoryType == CU_MEMORYTYPE_DEVICE)
-    return copy(to, given.srcDevice + offset, shape, handle, Return::kWhenQueued);
-  if (given.srcMemoryType != CU_MEMORYTYPE_HOST) return CUDA_ERROR_NOT_SUPPORTED;
-  return copy(to, static_cast<const std::byte*>(given.srcHost) + offset, shape, handle, Return::kWhenQueued);
+Outcome<> addToBatch(Schedule& schedule, const CUDA_MEMCPY3D& box, CUmemcpySrcAccessOrder order, unsigned flags) {
+  FARGPU_TRY(require(order >= CU_MEMCPY_SRC_ACCESS_ORDER_STREAM && order <= CU_MEMCPY_SRC_ACCESS_ORDER_ANY &&
+                     flags <= CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE));
+  FARGPU_LET(transfer, Transfer::of(schedule.driver, box));
+  if (order == CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL) transfer.from.bytes = transfer.from.bytes.snapshot();
+  schedule.run(std::move(transfer));
+  return Ok{};
 }
 
-// The forms without a stream also return at once, unless the memory is the host's.
-template <typename T>
-CUresult fill(CUdeviceptr address, size_t pitch, T value, size_t width, size_t height, CUstream handle,
-              Return ifOnHost) {
-  return onStream(handle, [&](Driver& driver, const Stream& stream) -> Outcome<> {
-    if (width == 0 || height == 0) return Ok{};
-    size_t rowBytes = 0;
-    FARGPU_TRY(require(!__builtin_mul_overflow(width, sizeof(T), &rowBytes)));
-    FARGPU_TRY(require(address % sizeof(T) == 0 && (height == 1 || pitch % sizeof(T) == 0)));
-    FARGPU_LET(span, (Shape{rowBytes, height}.span(pitch)));
-    FARGPU_LET(target, driver.memory().bytesAt(address, span));
-    Work work = [target, pitch, value, width, height] {
-      for (size_t row = 0; row < height; ++row)
-        std::fill_n(reinterpret_cast<T*>(target.get() + row * pitch), width, value);
-      return Ok{};
-    };
-    const bool onHost = reinterpret_cast<CUdeviceptr>(target.get()) == address;
-    if (onHost && ifOnHost == Return::kWhenDone) return stream.submitAndWait(std::move(work));
-    stream.submit(std::move(work));
-    return Ok{};
-  });
+// A batch of boxes counts in elements, whose size is that of the arrays in a copy, or else one.
+Outcome<CUDA_MEMCPY3D> batchEntryAsBox(Driver& driver, const CUDA_MEMCPY3D_BATCH_OP& entry) {
+  size_t element = 0;
+  for (const CUmemcpy3DOperand& operand : {entry.src, entry.dst}) {
+    if (operand.type == CU_MEMCPY_OPERAND_TYPE_POINTER) continue;
+    FARGPU_TRY(require(operand.type == CU_MEMCPY_OPERAND_TYPE_ARRAY));
+    FARGPU_LET(array, driver.handles().find<Array>(operand.op.array.array));
+    FARGPU_TRY(require(element == 0 || element == array->format.bytes()));
+    element = array->format.bytes();
+  }
+  const auto inBytes = [&](size_t count) {
+    return element == 0 ? count : std::min(count, SIZE_MAX / element) * element;
+  };
+  const auto endOf = [&](const CUmemcpy3DOperand& operand) {
+    return operand.type == CU_MEMCPY_OPERAND_TYPE_POINTER
+               ? RowEnd::anywhere(operand.op.ptr.ptr)
+               : RowEnd::in(operand.op.array.array, inBytes(operand.op.array.offset.x));
+  };
+  const auto layoutOf = [&](const CUmemcpy3DOperand& operand) -> std::tuple<size_t, size_t, size_t, size_t> {
+    if (operand.type == CU_MEMCPY_OPERAND_TYPE_ARRAY)
+      return {operand.op.array.offset.y, operand.op.array.offset.z, 0, 0};
+    const auto& linear = operand.op.ptr;
+    return {0, 0, inBytes(linear.rowLength == 0 ? entry.extent.width : linear.rowLength),
+            linear.layerHeight == 0 ? entry.extent.height : linear.layerHeight};
+  };
+  CUDA_MEMCPY3D box = rowAsBox(endOf(entry.dst), endOf(entry.src), inBytes(entry.extent.width));
+  std::tie(box.srcY, box.srcZ, box.srcPitch, box.srcHeight) = layoutOf(entry.src);
+  std::tie(box.dstY, box.dstZ, box.dstPitch, box.dstHeight) = layoutOf(entry.dst);
+  box.Height = entry.extent.height;
+  box.Depth = entry.extent.depth;
+  return box;
 }
 
 }  // namespace
 
+CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
+  return copyRow(RowEnd::anywhere(to), RowEnd::anywhere(from), bytes);
+}
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  return copyRow(RowEnd::anywhere(to), RowEnd::anywhere(from), bytes, stream);
+}
 CUresult cuMemcpyHtoD(CUdeviceptr to, const void* from, size_t bytes) {
-  return copy(to, from, {bytes}, nullptr, Return::kWhenDone);
-}
-CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t bytes) {
-  return copy(to, from, {bytes}, nullptr, Return::kWhenDone);
-}
-CUresult cuMemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
-  return cuMemcpyDtoDAsync(to, from, bytes, nullptr);
+  return copyRow(RowEnd::onDevice(to), RowEnd::onHost(from), bytes);
 }
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {
-  return copy(to, from, {bytes}, stream, Return::kWhenQueued);
+  return copyRow(RowEnd::onDevice(to), RowEnd::onHost(from), bytes, stream);
+}
+CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t bytes) {
+  return copyRow(RowEnd::onHost(to), RowEnd::onDevice(from), bytes);
 }
 CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream stream) {
-  return copy(to, from, {bytes}, stream, Return::kWhenQueued);
+  return copyRow(RowEnd::onHost(to), RowEnd::onDevice(from), bytes, stream);
+}
+CUresult cuMemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
+  return copyRow(RowEnd::onDevice(to), RowEnd::onDevice(from), bytes);
 }
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
-  return copy(to, from, {bytes}, stream, Return::kWhenQueued);
+  return copyRow(RowEnd::onDevice(to), RowEnd::onDevice(from), bytes, stream);
 }
+CUresult cuMemcpyHtoA(CUarray to, size_t toOffset, const void* from, size_t bytes) {
+  return copyRow(RowEnd::in(to, toOffset), RowEnd::onHost(from), bytes);
+}
+CUresult cuMemcpyHtoAAsync(CUarray to, size_t toOffset, const void* from, size_t bytes, CUstream stream) {
+  return copyRow(RowEnd::in(to, toOffset), RowEnd::onHost(from), bytes, stream);
+}
+CUresult cuMemcpyAtoH(void* to, CUarray from, size_t fromOffset, size_t bytes) {
+  return copyRow(RowEnd::onHost(to), RowEnd::in(from, fromOffset), bytes);
+}
+CUresult cuMemcpyAtoHAsync(void* to, CUarray from, size_t fromOffset, size_t bytes, CUstream stream) {
+  return copyRow(RowEnd::onHost(to), RowEnd::in(from, fromOffset), bytes, stream);
+}
+CUresult cuMemcpyDtoA(CUarray to, size_t toOffset, CUdeviceptr from, size_t bytes) {
+  return copyRow(RowEnd::in(to, toOffset), RowEnd::onDevice(from), bytes);
+}
+CUresult cuMemcpyAtoD(CUdeviceptr to, CUarray from, size_t fromOffset, size_t bytes) {
+  return copyRow(RowEnd::onDevice(to), RowEnd::in(from, fromOffset), bytes);
+}
+CUresult cuMemcpyAtoA(CUarray to, size_t toOffset, CUarray from, size_t fromOffset, size_t bytes) {
+  return copyRow(RowEnd::in(to, toOffset), RowEnd::in(from, fromOffset), bytes);
+}
+
+// An address tells which context it belongs to.
+CUresult cuMemcpyPeer(CUdeviceptr to, CUcontext /*toContext*/, CUdeviceptr from, CUcontext /*fromContext*/,
+                      size_t bytes) {
+  return copyRow(RowEnd::onDevice(to), RowEnd::onDevice(from), bytes);
+}
+CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext /*toContext*/, CUdeviceptr from, CUcontext /*fromContext*/,
+                           size_t bytes, CUstream stream) {
+  return copyRow(RowEnd::onDevice(to), RowEnd::onDevice(from), bytes, stream);
+}
+
+CUresult cuMemcpy2D(const CUDA_MEMCPY2D* given) { return copyDescribed(given, nullptr, Return::kWhenHostIsDone); }
 CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D* given, CUstream stream) {
-  if (given == nullptr) return CUDA_ERROR_INVALID_VALUE;
-  const size_t offset = given->dstY * given->dstPitch + given->dstXInBytes;
-  if (given->dstMemoryType == CU_MEMORYTYPE_DEVICE) return copyRectangleTo(given->dstDevice + offset, *given, stream);
-  if (given->dstMemoryType != CU_MEMORYTYPE_HOST) return CUDA_ERROR_NOT_SUPPORTED;
-  return copyRectangleTo(static_cast<std::byte*>(given->dstHost) + offset, *given, stream);
+  return copyDescribed(given, stream, Return::kWhenQueued);
+}
+CUresult cuMemcpy2DUnaligned(const CUDA_MEMCPY2D* given) { return cuMemcpy2D(given); }
+CUresult cuMemcpy3D(const CUDA_MEMCPY3D* given) { return copyDescribed(given, nullptr, Return::kWhenHostIsDone); }
+CUresult cuMemcpy3DAsync(const CUDA_MEMCPY3D* given, CUstream stream) {
+  return copyDescribed(given, stream, Return::kWhenQueued);
+}
+CUresult cuMemcpy3DPeer(const CUDA_MEMCPY3D_PEER* given) {
+  return copyDescribed(given, nullptr, Return::kWhenHostIsDone);
+}
+CUresult cuMemcpy3DPeerAsync(const CUDA_MEMCPY3D_PEER* given, CUstream stream) {
+  return copyDescribed(given, stream, Return::kWhenQueued);
 }
 
-// NOLINTBEGIN(bugprone-macro-parentheses): `Element` is a type.
-#define FARGPU_MEMSETS(linear, linearAsync, pitched, pitchedAsync, Element)                                          \
-  CUresult linear(CUdeviceptr to, Element value, size_t count) { return pitched(to, 0, value, count, 1); }           \
-  CUresult linearAsync(CUdeviceptr to, Element value, size_t count, CUstream stream) {                               \
-    return pitchedAsync(to, 0, value, count, 1, stream);                                                             \
-  }                                                                                                                  \
-  CUresult pitched(CUdeviceptr to, size_t pitch, Element value, size_t width, size_t height) {                       \
-    return fill(to, pitch, value, width, height, nullptr, Return::kWhenDone);                                        \
-  }                                                                                                                  \
-  CUresult pitchedAsync(CUdeviceptr to, size_t pitch, Element value, size_t width, size_t height, CUstream stream) { \
-    return fill(to, pitch, value, width, height, stream, Return::kWhenQueued);                                       \
+CUresult cuMemcpyBatchAsync(CUdeviceptr* to, CUdeviceptr* from, size_t* bytes, size_t count,
+                            CUmemcpyAttributes* attributes, size_t* firstCopies, size_t attributeCount,
+                            CUstream stream) {
+  if (to == nullptr || from == nullptr || bytes == nullptr || attributes == nullptr || firstCopies == nullptr ||
+      attributeCount == 0 || firstCopies[0] != 0) {
+    return CUDA_ERROR_INVALID_VALUE;
   }
-// NOLINTEND(bugprone-macro-parentheses)
+  return copyBatch(stream, [&](Schedule& schedule) -> Outcome<> {
+    for (size_t group = 0; group < attributeCount; ++group) {
+      const size_t end = group + 1 < attributeCount ? firstCopies[group + 1] : count;
+      FARGPU_TRY(require(firstCopies[group] < end && end <= count));
+      for (size_t at = firstCopies[group]; at < end; ++at) {
+        FARGPU_TRY(addToBatch(schedule, rowAsBox(RowEnd::anywhere(to[at]), RowEnd::anywhere(from[at]), bytes[at]),
+                              attributes[group].srcAccessOrder, attributes[group].flags));
+      }
+    }
+    return Ok{};
+  });
+}
 
-FARGPU_MEMSETS(cuMemsetD8, cuMemsetD8Async, cuMemsetD2D8, cuMemsetD2D8Async, unsigned char)
-FARGPU_MEMSETS(cuMemsetD16, cuMemsetD16Async, cuMemsetD2D16, cuMemsetD2D16Async, unsigned short)
-FARGPU_MEMSETS(cuMemsetD32, cuMemsetD32Async, cuMemsetD2D32, cuMemsetD2D32Async, unsigned)
+CUresult cuMemcpy3DBatchAsync(size_t count, CUDA_MEMCPY3D_BATCH_OP* entries, unsigned long long flags,
+                              CUstream stream) {
+  return copyBatch(stream, [&](Schedule& schedule) -> Outcome<> {
+    FARGPU_TRY(require(count > 0 && entries != nullptr && flags == 0));
+    for (const CUDA_MEMCPY3D_BATCH_OP& entry : std::span(entries, count)) {
+      FARGPU_LET(box, batchEntryAsBox(schedule.driver, entry));
+      FARGPU_TRY(addToBatch(schedule, box, entry.srcAccessOrder, entry.flags));
+    }
+    return Ok{};
+  });
+}

@@ -18,48 +18,12 @@ CUresult onDevice(CUdevice device, const Body& body) {
   });
 }
 
-#define FARGPU_NAMED(code) std::pair(CUDA_##code, "CUDA_" #code)
-// Every status that this library returns.
-constexpr std::pair<CUresult, const char*> kStatusNames[] = {FARGPU_NAMED(SUCCESS),
-                                                             FARGPU_NAMED(ERROR_INVALID_VALUE),
-                                                             FARGPU_NAMED(ERROR_OUT_OF_MEMORY),
-                                                             FARGPU_NAMED(ERROR_NOT_INITIALIZED),
-                                                             FARGPU_NAMED(ERROR_NO_DEVICE),
-                                                             FARGPU_NAMED(ERROR_INVALID_DEVICE),
-                                                             FARGPU_NAMED(ERROR_INVALID_IMAGE),
-                                                             FARGPU_NAMED(ERROR_INVALID_CONTEXT),
-                                                             FARGPU_NAMED(ERROR_NO_BINARY_FOR_GPU),
-                                                             FARGPU_NAMED(ERROR_UNSUPPORTED_LIMIT),
-                                                             FARGPU_NAMED(ERROR_INVALID_PTX),
-                                                             FARGPU_NAMED(ERROR_INVALID_HANDLE),
-                                                             FARGPU_NAMED(ERROR_ILLEGAL_STATE),
-                                                             FARGPU_NAMED(ERROR_NOT_FOUND),
-                                                             FARGPU_NAMED(ERROR_NOT_READY),
-                                                             FARGPU_NAMED(ERROR_ILLEGAL_ADDRESS),
-                                                             FARGPU_NAMED(ERROR_CONTEXT_IS_DESTROYED),
-                                                             FARGPU_NAMED(ERROR_ASSERT),
-                                                             FARGPU_NAMED(ERROR_MISALIGNED_ADDRESS),
-                                                             FARGPU_NAMED(ERROR_INVALID_PC),
-                                                             FARGPU_NAMED(ERROR_LAUNCH_FAILED),
-                                                             FARGPU_NAMED(ERROR_NOT_PERMITTED),
-                                                             FARGPU_NAMED(ERROR_NOT_SUPPORTED),
-                                                             FARGPU_NAMED(ERROR_UNKNOWN)};
-#undef FARGPU_NAMED
-
 }  // namespace
 
 CUresult cuInit(unsigned flags) { return flags != 0 ? CUDA_ERROR_INVALID_VALUE : toStatus(Driver::initialize); }
 
 CUresult cuDriverGetVersion(int* version) {
   return toStatus([&] { return answer(version, CUDA_VERSION); });
-}
-
-CUresult cuGetErrorName(CUresult status, const char** name) {
-  answerIfAsked(name, nullptr);
-  for (const auto& entry : kStatusNames) {
-    if (entry.first == status) return toStatus([&] { return answer(name, entry.second); });
-  }
-  return CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuDeviceGetCount(int* count) {
@@ -111,12 +75,5 @@ CUresult cuDeviceGetByPCIBusId(CUdevice* device, const char* text) {
       if (std::cmp_equal(pciBusOf(visible[ordinal]), bus)) return answer(device, ordinal);
     }
     return Failure{CUDA_ERROR_INVALID_DEVICE};
-  });
-}
-
-CUresult cuDeviceCanAccessPeer(int* possible, CUdevice device, CUdevice peer) {
-  return onDevice(device, [&](Driver& driver, int) -> Outcome<> {
-    FARGPU_TRY(driver.physicalIndexOf(peer));
-    return answer(possible, 0);
   });
 }

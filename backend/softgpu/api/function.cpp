@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "backend/softgpu/align.h"
 #include "backend/softgpu/api/module.h"
+#include "backend/softgpu/device/footprint.h"
 #include "backend/softgpu/hardware.h"
 
 using namespace fargpu;
@@ -33,34 +33,20 @@ CUresult describeParameter(void* handle, size_t index, size_t* offset, size_t* b
   });
 }
 
-// What limits how many blocks of a function fit a multiprocessor. Registers never do.
-struct Footprint {
-  int maxThreads;
-  int staticShared;
-  int maxDynamicShared;
-
-  static Outcome<Footprint> of(Driver& driver, Function& function) {
-    FARGPU_LET(threads, attributeOf(driver, function, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK));
-    FARGPU_LET(fixed, attributeOf(driver, function, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES));
-    FARGPU_LET(dynamic, attributeOf(driver, function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES));
-    return Footprint{threads, fixed, dynamic};
-  }
-
-  int activeBlocks(int threads, size_t dynamicShared) const {
-    if (threads > maxThreads || dynamicShared > static_cast<size_t>(maxDynamicShared)) return 0;
-    const int shared = hardware::kReservedSharedBytes + staticShared + static_cast<int>(dynamicShared);
-    return std::min({hardware::kBlocksPerMultiprocessor, hardware::kSharedBytesPerMultiprocessor / shared,
-                     hardware::kThreadsPerMultiprocessor / static_cast<int>(alignUp(threads, kLanes))});
-  }
-};
-
 template <typename Body>
 CUresult withFootprint(CUfunction handle, unsigned flags, const Body& body) {
   return onFunction(handle, [&](Driver& driver, Function& function) -> Outcome<> {
     FARGPU_TRY(require(flags <= CU_OCCUPANCY_DISABLE_CACHING_OVERRIDE));
-    FARGPU_LET(footprint, Footprint::of(driver, function));
+    FARGPU_LET(footprint, Footprint::of(function, driver.settings().capability));
     return body(footprint);
   });
+}
+
+Outcome<int> activeBlocksOf(const Footprint& footprint, const CUlaunchConfig* config) {
+  if (config == nullptr) return Failure{CUDA_ERROR_INVALID_VALUE};
+  const std::uint64_t threads = Extent{config->blockDimX, config->blockDimY, config->blockDimZ}.volume();
+  FARGPU_TRY(require(threads - 1 < hardware::kThreadsPerBlock));
+  return footprint.activeBlocks(static_cast<int>(threads), config->sharedMemBytes);
 }
 
 }  // namespace
@@ -74,8 +60,9 @@ CUresult cuKernelGetParamInfo(CUkernel kernel, size_t index, size_t* offset, siz
 }
 
 CUresult cuFuncGetAttribute(int* value, CUfunction_attribute which, CUfunction handle) {
-  return onFunction(
-      handle, [&](Driver& driver, Function& function) { return answer(value, attributeOf(driver, function, which)); });
+  return onFunction(handle, [&](Driver& driver, Function& function) {
+    return answer(value, function.attribute(which, driver.settings().capability));
+  });
 }
 
 CUresult cuFuncSetAttribute(CUfunction handle, CUfunction_attribute which, int value) {
@@ -154,5 +141,26 @@ CUresult cuOccupancyAvailableDynamicSMemPerBlock(size_t* bytes, CUfunction funct
     FARGPU_TRY(require(blocks > 0 && threads > 0 && footprint.activeBlocks(threads, 0) >= blocks));
     const int share = hardware::kSharedBytesPerMultiprocessor / blocks - hardware::kReservedSharedBytes;
     return answer(bytes, std::min(share - footprint.staticShared, footprint.maxDynamicShared));
+  });
+}
+
+CUresult cuOccupancyMaxPotentialClusterSize(int* blocks, CUfunction function, const CUlaunchConfig* config) {
+  return withFootprint(function, 0, [&](const Footprint& footprint) -> Outcome<> {
+    FARGPU_LET(perMultiprocessor, activeBlocksOf(footprint, config));
+    const int most =
+        footprint.requiredCluster ? static_cast<int>(footprint.requiredCluster->volume()) : footprint.maxClusterBlocks;
+    return answer(blocks, perMultiprocessor == 0 ? 0 : most);
+  });
+}
+
+// A cluster of any permitted size runs here, so at least one always fits.
+CUresult cuOccupancyMaxActiveClusters(int* clusters, CUfunction function, const CUlaunchConfig* config) {
+  return withFootprint(function, 0, [&](const Footprint& footprint) -> Outcome<> {
+    FARGPU_LET(perMultiprocessor, activeBlocksOf(footprint, config));
+    FARGPU_LET(attributes, LaunchAttributes::of(*config));
+    FARGPU_LET(cluster, footprint.clusterFor(attributes));
+    if (!cluster) return Failure{CUDA_ERROR_INVALID_CLUSTER_SIZE};
+    const int fit = perMultiprocessor * hardware::kMultiprocessors / static_cast<int>(cluster->volume());
+    return answer(clusters, perMultiprocessor == 0 ? 0 : std::max(fit, 1));
   });
 }

@@ -1,3 +1,6 @@
+#include <sys/mman.h>
+
+#include <algorithm>
 #include <bit>
 
 #include "backend/softgpu/align.h"
@@ -10,20 +13,21 @@ using namespace fargpu::soft;
 namespace {
 
 template <typename Address>
-CUresult allocate(Address* out, Allocation::Kind kind, size_t bytes) {
+CUresult allocate(Address* out, Allocation::Kind kind, size_t bytes, unsigned flags = 0) {
   return inContext([&](Driver& driver, Context& context) -> Outcome<> {
     FARGPU_TRY(require(out != nullptr));
-    FARGPU_LET(allocation, driver.memory().allocate(kind, context.identity(), bytes));
+    FARGPU_LET(allocation, driver.memory().allocate(kind, context.identity(), bytes, flags));
     return answer(out, std::bit_cast<Address>(allocation->address));
   });
 }
 
 // Like NVIDIA's driver, this waits for all work of the context that owns the memory.
-CUresult release(std::uint64_t address, Allocation::Kind kind) {
+CUresult release(std::uint64_t address, std::initializer_list<Allocation::Kind> kinds,
+                 CUresult ifUnknown = CUDA_ERROR_INVALID_VALUE) {
   return withDriver([&](Driver& driver) -> Outcome<> {
-    if (address == 0) return Ok{};
     const std::shared_ptr<Allocation> allocation = driver.memory().find(address);
-    FARGPU_TRY(require(allocation != nullptr && allocation->address == address && allocation->kind == kind));
+    FARGPU_TRY(require(allocation != nullptr, ifUnknown));
+    FARGPU_TRY(require(allocation->address == address && std::ranges::count(kinds, allocation->kind) != 0));
     FARGPU_LET(slot, driver.slot(allocation->owner.context));
     if (const std::shared_ptr<Context> owner = slot->current()) {
       FARGPU_TRY(owner->synchronize());
@@ -33,49 +37,23 @@ CUresult release(std::uint64_t address, Allocation::Kind kind) {
   });
 }
 
-// Memory that the driver does not know gives zeros, and no error.
-Outcome<> describePointer(const Allocation* found, CUdeviceptr address, CUpointer_attribute which, void* out) {
-  const auto give = [&]<typename T>(T value, T ifUnknown = {}) {
-    return answer(static_cast<T*>(out), found != nullptr ? value : ifUnknown);
-  };
-  const Allocation none{};
-  const Allocation& allocation = found != nullptr ? *found : none;
-  const bool onHost = allocation.kind == Allocation::kPinnedHost;
-  switch (which) {
-    case CU_POINTER_ATTRIBUTE_CONTEXT:
-      return give(allocation.owner.context);
-    case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
-      return give(unsigned{onHost ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE});
-    case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
-      return give(address);
-    case CU_POINTER_ATTRIBUTE_HOST_POINTER:
-      return give(onHost ? address : 0, address);
-    case CU_POINTER_ATTRIBUTE_BUFFER_ID:
-    case CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID:
-      return give(allocation.id);
-    case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
-      return give(allocation.owner.device, int{CU_DEVICE_INVALID});
-    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
-    case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
-      return give(allocation.address);
-    case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
-    case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
-      return give(allocation.bytes);
-    case CU_POINTER_ATTRIBUTE_MAPPED:
-      return give(1U);
-    case CU_POINTER_ATTRIBUTE_ACCESS_FLAGS:
-      return give(unsigned{CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE});
-    case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
-    case CU_POINTER_ATTRIBUTE_IS_MANAGED:
-    case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
-    case CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE:
-      return give(0U);
-    case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
-    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
-      return give(std::uint64_t{0});
-    default:
-      return Failure{CUDA_ERROR_INVALID_VALUE};
-  }
+CUresult releaseNothing() {
+  return withDriver([](Driver&) -> Outcome<> { return Ok{}; });
+}
+
+Outcome<std::shared_ptr<Allocation>> hostAllocationAt(Driver& driver, const void* pointer) {
+  std::shared_ptr<Allocation> allocation = driver.memory().find(std::bit_cast<std::uint64_t>(pointer));
+  FARGPU_TRY(require(allocation != nullptr && allocation->onHost()));
+  return allocation;
+}
+
+// As pinning does, this makes the pages real, and fails where the process could not write. Linux before 5.14 can
+// only say whether they are mapped.
+bool populate(std::uint64_t address, std::uint64_t bytes) {
+  const std::uint64_t lead = address % kHostPageBytes;
+  void* start = reinterpret_cast<void*>(address - lead);
+  const bool canPopulate = madvise(start, 0, MADV_POPULATE_WRITE) == 0;
+  return (canPopulate ? madvise(start, lead + bytes, MADV_POPULATE_WRITE) : msync(start, lead + bytes, MS_ASYNC)) == 0;
 }
 
 }  // namespace
@@ -94,15 +72,60 @@ CUresult cuMemHostAlloc(void** pointer, size_t bytes, unsigned flags) {
   constexpr unsigned kKnown = CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED;
   if ((flags & ~kKnown) != 0) return CUDA_ERROR_INVALID_VALUE;
   if (bytes == 0) return inContext([&](Driver&, Context&) { return answer(pointer, nullptr); });
-  return allocate(pointer, Allocation::kPinnedHost, bytes);
+  return allocate(pointer, Allocation::kPinnedHost, bytes, flags);
 }
 
 CUresult cuMemAllocHost(void** pointer, size_t bytes) { return cuMemHostAlloc(pointer, bytes, 0); }
 
-CUresult cuMemFree(CUdeviceptr address) { return release(address, Allocation::kDevice); }
+CUresult cuMemAllocManaged(CUdeviceptr* address, size_t bytes, unsigned flags) {
+  if (flags != CU_MEM_ATTACH_GLOBAL && flags != CU_MEM_ATTACH_HOST) return CUDA_ERROR_INVALID_VALUE;
+  return allocate(address, Allocation::kManaged, bytes);
+}
+
+CUresult cuMemFree(CUdeviceptr address) {
+  return address == 0 ? releaseNothing() : release(address, {Allocation::kDevice, Allocation::kManaged});
+}
 
 CUresult cuMemFreeHost(void* pointer) {
-  return release(std::bit_cast<std::uint64_t>(pointer), Allocation::kPinnedHost);
+  return pointer == nullptr ? releaseNothing()
+                            : release(std::bit_cast<std::uint64_t>(pointer), {Allocation::kPinnedHost});
+}
+
+CUresult cuMemHostRegister(void* pointer, size_t bytes, unsigned flags) {
+  return inContext([&](Driver& driver, Context& context) -> Outcome<> {
+    constexpr unsigned kSupported = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
+    constexpr unsigned kKnown = kSupported | CU_MEMHOSTREGISTER_IOMEMORY | CU_MEMHOSTREGISTER_READ_ONLY;
+    const auto address = std::bit_cast<std::uint64_t>(pointer);
+    FARGPU_TRY(require(address != 0 && address + bytes > address && (flags & ~kKnown) == 0));
+    FARGPU_TRY(require((flags & ~kSupported) == 0, CUDA_ERROR_NOT_SUPPORTED));
+    FARGPU_TRY(require(!driver.memory().isDeviceAddress(address) && populate(address, bytes)));
+    const auto allocation =
+        std::make_shared<Allocation>(Allocation::kRegisteredHost, context.identity(), borrowBytes(address), bytes);
+    allocation->flags = flags;
+    return driver.memory().add(allocation);
+  });
+}
+
+CUresult cuMemHostUnregister(void* pointer) {
+  return release(std::bit_cast<std::uint64_t>(pointer), {Allocation::kRegisteredHost},
+                 pointer == nullptr ? CUDA_ERROR_INVALID_VALUE : CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED);
+}
+
+// With unified addressing, all pinned memory is mapped, whatever flags it was given.
+CUresult cuMemHostGetDevicePointer(CUdeviceptr* address, void* pointer, unsigned flags) {
+  return inContext([&](Driver& driver, Context&) -> Outcome<> {
+    FARGPU_TRY(require(flags == 0));
+    FARGPU_TRY(hostAllocationAt(driver, pointer));
+    return answer(address, std::bit_cast<CUdeviceptr>(pointer));
+  });
+}
+
+CUresult cuMemHostGetFlags(unsigned* flags, void* pointer) {
+  return inContext([&](Driver& driver, Context&) -> Outcome<> {
+    FARGPU_LET(allocation, hostAllocationAt(driver, pointer));
+    FARGPU_TRY(require(allocation->pinned()));
+    return answer(flags, allocation->flags | CU_MEMHOSTALLOC_DEVICEMAP);
+  });
 }
 
 CUresult cuMemGetInfo(size_t* available, size_t* total) {
@@ -119,16 +142,6 @@ CUresult cuMemGetAddressRange(CUdeviceptr* base, size_t* bytes, CUdeviceptr addr
     FARGPU_TRY(require(allocation != nullptr, CUDA_ERROR_NOT_FOUND));
     answerIfAsked(base, allocation->address);
     answerIfAsked(bytes, allocation->bytes);
-    return Ok{};
-  });
-}
-
-CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* which, void** values, CUdeviceptr address) {
-  return withDriver([&](Driver& driver) -> Outcome<> {
-    FARGPU_TRY(require(count > 0 && which != nullptr && values != nullptr));
-    const std::shared_ptr<Allocation> allocation = driver.memory().find(address);
-    for (unsigned at = 0; at < count; ++at)
-      FARGPU_TRY(describePointer(allocation.get(), address, which[at], values[at]));
     return Ok{};
   });
 }

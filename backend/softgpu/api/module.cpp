@@ -26,6 +26,23 @@ Outcome<Handle> functionNamed(Driver& driver, Handle moduleHandle, std::string_v
                                  });
 }
 
+Outcome<Handle> kernelNamed(Driver& driver, CUlibrary handle, std::string_view name) {
+  FARGPU_LET(library, driver.handles().find<Library>(handle));
+  return driver.handles().intern({handle, nullptr, std::string(name)},
+                                 [&]() -> Outcome<std::shared_ptr<LibraryKernel>> {
+                                   FARGPU_LET(kernel, library->kernel(name));
+                                   return std::make_shared<LibraryKernel>(LibraryKernel{handle, kernel});
+                                 });
+}
+
+template <typename T, typename HandleOf>
+Outcome<> enumerateKernels(T* handles, unsigned most, const Library& library, const HandleOf& handleOf) {
+  FARGPU_TRY(require(handles != nullptr));
+  const std::vector<std::string_view> names = library.kernelNames();
+  for (std::size_t at = 0; at < most && at < names.size(); ++at) FARGPU_TRY(answer(handles + at, handleOf(names[at])));
+  return Ok{};
+}
+
 Outcome<Handle> functionOfKernel(Driver& driver, const Context& context, Handle handle) {
   FARGPU_LET(entry, driver.handles().find<LibraryKernel>(handle));
   FARGPU_LET(module, moduleOf(driver, context, entry->library));
@@ -66,7 +83,7 @@ struct JitOptions {
 };
 
 Outcome<std::shared_ptr<Library>> load(Driver& driver, const void* image, const JitOptions& options) {
-  Outcome<std::shared_ptr<Library>> library = Library::load(image, driver.settings().capability);
+  Outcome<std::shared_ptr<Library>> library = Library::load(image, driver.settings().capability, driver.memory());
   options.writeLog(CU_JIT_INFO_LOG_BUFFER, CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES, "");
   options.writeLog(CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, library ? "" : library.error().reason);
   answerIfAsked(options.find(CU_JIT_WALL_TIME), nullptr);
@@ -75,9 +92,14 @@ Outcome<std::shared_ptr<Library>> load(Driver& driver, const void* image, const 
 
 }  // namespace
 
-Outcome<std::shared_ptr<Function>> fargpu::soft::functionIn(Driver& driver, const Context& context, void* handle) {
-  if (auto function = driver.handles().find<Function>(handle)) return function;
+Outcome<CUfunction> fargpu::soft::functionHandleIn(Driver& driver, const Context& context, void* handle) {
+  if (driver.handles().find<Function>(handle)) return static_cast<CUfunction>(handle);
   FARGPU_LET(function, functionOfKernel(driver, context, handle));
+  return static_cast<CUfunction>(function);
+}
+
+Outcome<std::shared_ptr<Function>> fargpu::soft::functionIn(Driver& driver, const Context& context, void* handle) {
+  FARGPU_LET(function, functionHandleIn(driver, context, handle));
   return driver.handles().find<Function>(function);
 }
 
@@ -109,6 +131,18 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
   });
 }
 
+CUresult cuModuleGetFunctionCount(unsigned* count, CUmodule handle) {
+  return onObject<Module>(
+      handle, [&](Driver&, Module& module) { return answer(count, module.library().kernelNames().size()); });
+}
+
+CUresult cuModuleEnumerateFunctions(CUfunction* functions, unsigned most, CUmodule handle) {
+  return onObject<Module>(handle, [&](Driver& driver, Module& module) {
+    return enumerateKernels(functions, most, module.library(),
+                            [&](std::string_view name) { return functionNamed(driver, handle, name); });
+  });
+}
+
 CUresult cuModuleGetGlobal(CUdeviceptr* address, size_t* bytes, CUmodule module, const char* name) {
   return withDriver([&](Driver& driver) { return describeVariable(driver, module, name, address, bytes); });
 }
@@ -130,15 +164,33 @@ CUresult cuLibraryUnload(CUlibrary library) {
   return withDriver([&](Driver& driver) { return driver.handles().remove<Library>(library); });
 }
 
-CUresult cuLibraryGetKernel(CUkernel* kernel, CUlibrary handle, const char* name) {
+CUresult cuLibraryGetKernel(CUkernel* kernel, CUlibrary library, const char* name) {
   return withDriver([&](Driver& driver) -> Outcome<> {
-    FARGPU_LET(library, driver.handles().find<Library>(handle));
     FARGPU_TRY(require(name != nullptr));
-    const auto make = [&]() -> Outcome<std::shared_ptr<LibraryKernel>> {
-      FARGPU_LET(found, library->kernel(name));
-      return std::make_shared<LibraryKernel>(LibraryKernel{handle, found});
-    };
-    return answer(kernel, driver.handles().intern({handle, nullptr, name}, make));
+    return answer(kernel, kernelNamed(driver, library, name));
+  });
+}
+
+CUresult cuLibraryGetKernelCount(unsigned* count, CUlibrary handle) {
+  return onObject<Library>(handle,
+                           [&](Driver&, Library& library) { return answer(count, library.kernelNames().size()); });
+}
+
+CUresult cuLibraryEnumerateKernels(CUkernel* kernels, unsigned most, CUlibrary handle) {
+  return onObject<Library>(handle, [&](Driver& driver, Library& library) {
+    return enumerateKernels(kernels, most, library,
+                            [&](std::string_view name) { return kernelNamed(driver, handle, name); });
+  });
+}
+
+CUresult cuLibraryGetManaged(CUdeviceptr* address, size_t* bytes, CUlibrary handle, const char* name) {
+  return onObject<Library>(handle, [&](Driver&, Library& library) -> Outcome<> {
+    FARGPU_TRY(require(name != nullptr && (address != nullptr || bytes != nullptr)));
+    const Program::Symbol* symbol = library.program().find(name);
+    if (symbol == nullptr || !symbol->isManaged()) return Failure{CUDA_ERROR_NOT_FOUND};
+    answerIfAsked(address, library.managedAddress() + symbol->place);
+    answerIfAsked(bytes, symbol->variable->bytes);
+    return Ok{};
   });
 }
 

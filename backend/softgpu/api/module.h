@@ -12,12 +12,8 @@ struct LibraryKernel {
 };
 
 // `handle` is a CUfunction, or a CUkernel that stands for its function in `context`.
+Outcome<CUfunction> functionHandleIn(Driver& driver, const Context& context, void* handle);
 Outcome<std::shared_ptr<Function>> functionIn(Driver& driver, const Context& context, void* handle);
-
-inline Outcome<int> attributeOf(Driver& driver, Function& function, CUfunction_attribute which) {
-  return function.kernel->attribute(which, function.tuning, function.module->owner().device,
-                                    driver.settings().capability);
-}
 
 template <typename Body>
 CUresult onFunction(CUfunction handle, const Body& body) {

@@ -1,7 +1,4 @@
-#include <algorithm>
-
-#include "backend/softgpu/api/boundary.h"
-#include "backend/softgpu/hardware.h"
+#include "backend/softgpu/api/enqueue.h"
 
 using namespace fargpu;
 using namespace fargpu::soft;
@@ -9,10 +6,10 @@ using namespace fargpu::soft;
 namespace {
 
 template <typename Body>
-CUresult onEvent(CUevent handle, const Body& body) {
-  return withDriver([&](Driver& driver) -> Outcome<> {
-    FARGPU_LET(event, driver.handles().find<Event>(handle));
-    return body(driver, *event);
+CUresult withAttributes(CUstream handle, const Body& body) {
+  return onStream(handle, [&](Driver&, const Stream& stream) {
+    const std::lock_guard lock(stream.queue->attributesMutex);
+    return body(stream.queue->attributes);
   });
 }
 
@@ -21,7 +18,8 @@ CUresult onEvent(CUevent handle, const Body& body) {
 CUresult cuStreamCreateWithPriority(CUstream* handle, unsigned flags, int priority) {
   return inContext([&](Driver& driver, Context& context) -> Outcome<> {
     FARGPU_TRY(require(handle != nullptr && flags <= CU_STREAM_NON_BLOCKING));
-    const Stream stream = context.createStream(flags, std::clamp(priority, hardware::kHighestPriority, 0));
+    const Stream stream = context.createStream(flags);
+    FARGPU_TRY(stream.queue->attributes.set(CU_LAUNCH_ATTRIBUTE_PRIORITY, {.priority = priority}));
     return answer(handle, driver.handles().add(std::make_shared<Stream>(stream), context.identity().context));
   });
 }
@@ -40,78 +38,59 @@ CUresult cuStreamSynchronize(CUstream handle) {
   return onStream(handle, [](Driver&, const Stream& stream) { return stream.context->waitFor(stream.outstanding()); });
 }
 
-CUresult cuStreamWaitEvent(CUstream handle, CUevent eventHandle, unsigned flags) {
-  return onStream(handle, [&](Driver& driver, const Stream& stream) -> Outcome<> {
-    FARGPU_LET(event, driver.handles().find<Event>(eventHandle));
-    FARGPU_TRY(require(flags <= CU_EVENT_WAIT_EXTERNAL));
-    FARGPU_TRY(require(flags == CU_EVENT_WAIT_DEFAULT, CUDA_ERROR_ILLEGAL_STATE));  // The other needs a capture.
-    stream.submit([] { return Ok{}; }, event->latest().marker);
-    return Ok{};
-  });
-}
-
 CUresult cuStreamGetFlags(CUstream handle, unsigned* flags) {
   return onStream(handle, [&](Driver&, const Stream& stream) { return answer(flags, stream.flags); });
 }
 
 CUresult cuStreamGetPriority(CUstream handle, int* priority) {
-  return onStream(handle, [&](Driver&, const Stream& stream) { return answer(priority, stream.priority); });
+  return withAttributes(handle, [&](LaunchAttributes& attributes) {
+    return answer(priority, attributes.get(CU_LAUNCH_ATTRIBUTE_PRIORITY).priority);
+  });
 }
 
 CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus* status) {
   return onStream(handle, [&](Driver&, const Stream&) { return answer(status, CU_STREAM_CAPTURE_STATUS_NONE); });
 }
 
-CUresult cuEventCreate(CUevent* handle, unsigned flags) {
-  return inContext([&](Driver& driver, Context& context) -> Outcome<> {
-    constexpr unsigned kKnown = CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING | CU_EVENT_INTERPROCESS;
-    FARGPU_TRY(require(handle != nullptr && (flags & ~kKnown) == 0));
-    const auto event = std::make_shared<Event>(context.shared_from_this(), flags);
-    FARGPU_TRY(require((flags & CU_EVENT_INTERPROCESS) == 0 || !event->timed));
-    return answer(handle, driver.handles().add(event, context.identity().context));
+CUresult cuStreamGetDevice(CUstream handle, CUdevice* device) {
+  return onStream(handle,
+                  [&](Driver&, const Stream& stream) { return answer(device, stream.context->identity().device); });
+}
+
+CUresult cuStreamGetAttribute(CUstream handle, CUstreamAttrID which, CUstreamAttrValue* value) {
+  return withAttributes(handle, [&](LaunchAttributes& attributes) -> Outcome<> {
+    FARGPU_TRY(require(LaunchAttributes::appliesToStreams(which)));
+    return answer(value, attributes.get(which));
   });
 }
 
-CUresult cuEventDestroy(CUevent handle) {
-  return withDriver([&](Driver& driver) { return driver.handles().remove<Event>(handle); });
+CUresult cuStreamSetAttribute(CUstream handle, CUstreamAttrID which, const CUstreamAttrValue* value) {
+  return withAttributes(handle, [&](LaunchAttributes& attributes) -> Outcome<> {
+    if (value == nullptr || !LaunchAttributes::appliesToStreams(which)) return Failure{CUDA_ERROR_INVALID_VALUE};
+    return attributes.set(which, *value);
+  });
 }
 
-CUresult cuEventRecordWithFlags(CUevent handle, CUstream streamHandle, unsigned flags) {
-  return onEvent(handle, [&](Driver& driver, Event& event) -> Outcome<> {
-    FARGPU_LET(stream, driver.stream(streamHandle));
-    FARGPU_TRY(require(stream.context == event.context, CUDA_ERROR_INVALID_HANDLE));
-    FARGPU_TRY(require(flags <= CU_EVENT_RECORD_EXTERNAL));
-    FARGPU_TRY(require(flags == CU_EVENT_RECORD_DEFAULT, CUDA_ERROR_ILLEGAL_STATE));  // The other needs a capture.
-    event.record(stream);
+CUresult cuStreamCopyAttributes(CUstream to, CUstream from) {
+  return onStream(to, [&](Driver& driver, const Stream& target) -> Outcome<> {
+    FARGPU_LET(source, driver.stream(from));
+    FARGPU_TRY(require(source.context == target.context));
+    if (source.queue == target.queue) return Ok{};
+    const std::scoped_lock lock(source.queue->attributesMutex, target.queue->attributesMutex);
+    target.queue->attributes = source.queue->attributes;
     return Ok{};
   });
 }
 
-CUresult cuEventRecord(CUevent handle, CUstream stream) { return cuEventRecordWithFlags(handle, stream, 0); }
-
-CUresult cuEventQuery(CUevent handle) {
-  return onEvent(handle, [](Driver&, Event& event) { return event.context->query({event.latest().marker}); });
+CUresult cuLaunchHostFunc(CUstream handle, CUhostFn function, void* data) {
+  return enqueueOn(handle, [&](Driver&, const Stream&) { return hostCommand({function, data}); });
 }
 
-CUresult cuEventSynchronize(CUevent handle) {
-  return onEvent(handle, [](Driver&, Event& event) { return event.context->waitFor({event.latest().marker}); });
-}
-
-CUresult cuEventElapsedTime(float* milliseconds, CUevent startHandle, CUevent endHandle) {
-  return onEvent(startHandle, [&](Driver& driver, Event& start) -> Outcome<> {
-    FARGPU_LET(end, driver.handles().find<Event>(endHandle));
-    const Event::Record first = start.latest();
-    const Event::Record last = end->latest();
-    FARGPU_TRY(require(
-        start.timed && end->timed && first.time != nullptr && last.time != nullptr && start.context == end->context,
-        CUDA_ERROR_INVALID_HANDLE));
-    FARGPU_TRY(start.context->query({first.marker, last.marker}));
-    return answer(milliseconds, std::chrono::duration<float, std::milli>(*last.time - *first.time).count());
+CUresult cuStreamAddCallback(CUstream handle, CUstreamCallback callback, void* data, unsigned flags) {
+  return onStream(handle, [&](Driver&, const Stream& stream) -> Outcome<> {
+    FARGPU_TRY(require(callback != nullptr && flags == 0));
+    stream.submitRegardless(
+        [=, context = stream.context] { runHostFunction([&] { callback(handle, context->fault(), data); }); });
+    return Ok{};
   });
-}
-
-// The name that drivers before CUDA 12.8 export.
-#undef cuEventElapsedTime
-extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
-  return cuEventElapsedTime_v2(milliseconds, start, end);
 }

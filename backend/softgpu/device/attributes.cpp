@@ -27,7 +27,7 @@ constexpr std::pair<CUdevice_attribute, int> kFixed[] = {
     {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, kSharedBytesPerMultiprocessor},
     {CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK, kReservedSharedBytes},
     {CU_DEVICE_ATTRIBUTE_TOTAL_CONSTANT_MEMORY, 65536},
-    {CU_DEVICE_ATTRIBUTE_MAX_PITCH, 0x7FFF'FFFF},
+    {CU_DEVICE_ATTRIBUTE_MAX_PITCH, kLargestPitch},
     {CU_DEVICE_ATTRIBUTE_CLOCK_RATE, kClockKilohertz},
     {CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, 1'000'000},
     {CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, 64},
@@ -40,6 +40,15 @@ constexpr std::pair<CUdevice_attribute, int> kFixed[] = {
     {CU_DEVICE_ATTRIBUTE_COMPUTE_PREEMPTION_SUPPORTED, 1},
     {CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING, 1},
     {CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY, 1},
+    {CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED, 1},
+    {CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, 1},
+    {CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY, 1},
+    {CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, 1},
+    {CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS, 1},
+    {CU_DEVICE_ATTRIBUTE_CAN_USE_STREAM_WAIT_VALUE_NOR, 1},
+    {CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, 1},
+    {CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, 1},
+    {CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH, 1},
     {CU_DEVICE_ATTRIBUTE_GLOBAL_L1_CACHE_SUPPORTED, 1},
     {CU_DEVICE_ATTRIBUTE_LOCAL_L1_CACHE_SUPPORTED, 1},
     {CU_DEVICE_ATTRIBUTE_MEM_SYNC_DOMAIN_COUNT, 1},
@@ -47,13 +56,12 @@ constexpr std::pair<CUdevice_attribute, int> kFixed[] = {
     {CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, -1},
     {CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT, kAllocationAlignment},
     {CU_DEVICE_ATTRIBUTE_SURFACE_ALIGNMENT, kAllocationAlignment},
-    {CU_DEVICE_ATTRIBUTE_TEXTURE_PITCH_ALIGNMENT, 32},
-    {CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE1D_LINEAR_WIDTH, 1 << 28},
-    {CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE2D_LINEAR_PITCH, 2'097'120},
+    {CU_DEVICE_ATTRIBUTE_TEXTURE_PITCH_ALIGNMENT, kPitchAlignment},
+    {CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE1D_LINEAR_WIDTH, kLinearTextureWidth},
+    {CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE2D_LINEAR_PITCH, kLinearTexturePitch},
 };
 
-// The many size limits of textures and surfaces lie in runs, and one plausible value serves them all.
-constexpr int kImageExtent = 16384;
+// The many size limits of textures and surfaces lie in runs, and one value serves them all.
 constexpr std::pair<CUdevice_attribute, CUdevice_attribute> kImageExtents[] = {
     {CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE1D_WIDTH, CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE2D_LAYERED_LAYERS},
     {CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE1D_LAYERED_WIDTH, CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE1D_LAYERED_LAYERS},
@@ -68,6 +76,8 @@ Outcome<int> deviceAttribute(CUdevice_attribute attribute, const Settings& setti
   FARGPU_TRY(require(attribute > 0 && attribute < CU_DEVICE_ATTRIBUTE_MAX));
   if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) return settings.capability / 10;
   if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) return settings.capability % 10;
+  if (attribute == CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH)
+    return settings.capability >= kFirstCapabilityWithClusters ? 1 : 0;
   if (attribute == CU_DEVICE_ATTRIBUTE_PCI_BUS_ID) return pciBusOf(physicalIndex);
   if (attribute == CU_DEVICE_ATTRIBUTE_MULTI_GPU_BOARD_GROUP_ID) return physicalIndex;
   for (const auto& [known, value] : kFixed) {

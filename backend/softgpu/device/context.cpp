@@ -4,36 +4,39 @@
 
 namespace fargpu::soft {
 
+bool Stream::isLegacy() const { return queue == context->legacy_; }
+
 // The legacy stream waits for every blocking stream, and each of those waits for it.
-WorkQueue::Task Stream::taskFor(Work work) const {
-  WorkQueue::Task task{.run = [context = context, work = std::move(work)] { context->run(work); }};
-  if (queue == context->legacy_) {
-    task.after = context->unfinished(true);
+WorkQueue::Task Stream::taskFor(std::function<void()> action, std::vector<Marker> after) const {
+  if (isLegacy()) {
+    std::ranges::move(context->unfinished(true), std::back_inserter(after));
   } else if (Marker legacy = context->legacy_->end(); flags == CU_STREAM_DEFAULT && !legacy.reached()) {
-    task.after.push_back(std::move(legacy));
+    after.push_back(std::move(legacy));
   }
-  return task;
+  return {std::move(after), std::move(action)};
 }
 
-Marker Stream::submit(Work work, const Marker& after) const {
-  WorkQueue::Task task = taskFor(std::move(work));
-  if (!after.reached()) task.after.push_back(after);
-  return queue->submit(std::move(task));
+Marker Stream::submit(Work work, const std::vector<Marker>& after) const {
+  return submitRegardless([context = context, work = std::move(work)] { context->run(work); }, after);
 }
 
-Outcome<> Stream::submitAndWait(Work work) const {
-  queue->submitAndWait(taskFor(std::move(work)));
+Marker Stream::submitRegardless(std::function<void()> action, const std::vector<Marker>& after) const {
+  return queue->submit(taskFor(std::move(action), after));
+}
+
+Outcome<> Stream::submitAndWait(const Work& work) const {
+  queue->submitAndWait(taskFor([&] { context->run(work); }, {}));
   return context->waitFor({});
 }
 
 std::vector<Marker> Stream::outstanding() const {
-  return queue == context->legacy_ ? context->unfinished(true) : std::vector{queue->end()};
+  return isLegacy() ? context->unfinished(true) : std::vector{queue->end()};
 }
 
 Context::Context(Owner identity) : identity_(identity), streams_{{legacy_, true}} {}
 
-Stream Context::createStream(unsigned flags, int priority) {
-  Stream stream{shared_from_this(), std::make_shared<WorkQueue>(), flags, priority};
+Stream Context::createStream(unsigned flags) {
+  Stream stream{shared_from_this(), std::make_shared<StreamQueue>(), flags};
   const std::lock_guard lock(streamsMutex_);
   std::erase_if(streams_, [](const Member& member) { return member.queue.expired(); });
   streams_.push_back({stream.queue, flags == CU_STREAM_DEFAULT});
@@ -42,8 +45,8 @@ Stream Context::createStream(unsigned flags, int priority) {
 
 Stream Context::streamOfThisThread() {
   const std::lock_guard lock(threadsMutex_);
-  std::shared_ptr<WorkQueue>& queue = queueOfThread_[std::this_thread::get_id()];
-  if (queue == nullptr) queue = createStream(CU_STREAM_DEFAULT, 0).queue;
+  std::shared_ptr<StreamQueue>& queue = queueOfThread_[std::this_thread::get_id()];
+  if (queue == nullptr) queue = createStream(CU_STREAM_DEFAULT).queue;
   return {shared_from_this(), queue};
 }
 
@@ -90,19 +93,16 @@ void Context::print(std::string_view text) {
   if (output_.size() / 2 > limit) output_.erase(0, output_.size() - limit);
 }
 
-void Event::record(const Stream& stream) {
-  const auto time = std::make_shared<Clock::time_point>();
-  Marker marker = stream.submit([time] {
-    *time = Clock::now();
-    return Ok{};
-  });
-  const std::lock_guard lock(mutex_);
-  latest_ = {std::move(marker), time};
+bool Context::setPeer(CUcontext peer, bool reachable) {
+  const std::lock_guard lock(peersMutex_);
+  return reachable ? peers_.insert(peer).second : peers_.erase(peer) != 0;
 }
 
-Event::Record Event::latest() const {
-  const std::lock_guard lock(mutex_);
-  return latest_;
+CUmemAccess_flags Context::accessTo(const Allocation& allocation) {
+  if (allocation.permissions != nullptr) return (*allocation.permissions)[identity_.device];
+  if (allocation.onHost() || allocation.owner.context == identity_.context) return CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+  const std::lock_guard lock(peersMutex_);
+  return peers_.contains(allocation.owner.context) ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE : CU_MEM_ACCESS_FLAGS_PROT_NONE;
 }
 
 }  // namespace fargpu::soft

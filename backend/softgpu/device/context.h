@@ -1,9 +1,11 @@
 #pragma once
 
 #include <array>
+#include <set>
 #include <thread>
 #include <unordered_map>
 
+#include "backend/softgpu/device/launch_attributes.h"
 #include "backend/softgpu/device/memory.h"
 #include "backend/softgpu/device/work_queue.h"
 
@@ -14,19 +16,27 @@ class Context;
 // A failure is a fault: it poisons the context, and all later work is skipped.
 using Work = std::function<Outcome<>()>;
 
+// What all copies of a Stream share.
+struct StreamQueue : WorkQueue {
+  std::mutex attributesMutex;
+  LaunchAttributes attributes;
+};
+
 struct Stream {
   std::shared_ptr<Context> context;
-  std::shared_ptr<WorkQueue> queue;
+  std::shared_ptr<StreamQueue> queue;
   unsigned flags = CU_STREAM_DEFAULT;
-  int priority = 0;
 
-  Marker submit(Work work, const Marker& after = {}) const;
-  Outcome<> submitAndWait(Work work) const;
+  bool isLegacy() const;
+  Marker submit(Work work, const std::vector<Marker>& after = {}) const;
+  // For what must happen even after a fault. `action` must not throw.
+  Marker submitRegardless(std::function<void()> action, const std::vector<Marker>& after = {}) const;
+  Outcome<> submitAndWait(const Work& work) const;
   // What must be reached for the stream to count as idle.
   std::vector<Marker> outstanding() const;
 
  private:
-  WorkQueue::Task taskFor(Work work) const;
+  WorkQueue::Task taskFor(std::function<void()> action, std::vector<Marker> after) const;
 };
 
 // One life of a context, from its creation or first retain until it is destroyed or reset.
@@ -36,7 +46,7 @@ class Context : public std::enable_shared_from_this<Context> {
 
   const Owner& identity() const { return identity_; }
 
-  Stream createStream(unsigned flags, int priority);
+  Stream createStream(unsigned flags);
   Stream legacyStream() { return {shared_from_this(), legacy_}; }
   Stream streamOfThisThread();
 
@@ -45,10 +55,17 @@ class Context : public std::enable_shared_from_this<Context> {
   Outcome<> waitFor(const std::vector<Marker>& markers);
   Outcome<> query(const std::vector<Marker>& markers);
 
+  CUresult fault() const { return fault_; }
   bool faulted() const { return fault_ != CUDA_SUCCESS; }
   Outcome<> checkHealth() { return faulted() ? waitFor({}) : Ok{}; }
   void print(std::string_view text);
 
+  // Returns false if that changed nothing.
+  bool setPeer(CUcontext peer, bool reachable);
+  // What this context's kernels may do with the allocation.
+  CUmemAccess_flags accessTo(const Allocation& allocation);
+
+  std::atomic<std::size_t> heapBytesInUse = 0;
   // By CUlimit.
   std::array<std::atomic<std::size_t>, CU_LIMIT_PERSISTING_L2_CACHE_SIZE + 1> limits{1024, 1 << 20, 8 << 20, 2,
                                                                                      2048, 64,      0};
@@ -65,38 +82,17 @@ class Context : public std::enable_shared_from_this<Context> {
   void run(const Work& work) noexcept;
 
   const Owner identity_;
-  const std::shared_ptr<WorkQueue> legacy_ = std::make_shared<WorkQueue>();
+  const std::shared_ptr<StreamQueue> legacy_ = std::make_shared<StreamQueue>();
   std::atomic<CUresult> fault_ = CUDA_SUCCESS;
 
   std::mutex streamsMutex_;
   std::vector<Member> streams_;
   std::mutex threadsMutex_;
-  std::unordered_map<std::thread::id, std::shared_ptr<WorkQueue>> queueOfThread_;
+  std::unordered_map<std::thread::id, std::shared_ptr<StreamQueue>> queueOfThread_;
+  std::mutex peersMutex_;
+  std::set<CUcontext> peers_;
   std::mutex outputMutex_;
   std::string output_;
-};
-
-// The latest record of an event.
-class Event {
- public:
-  using Clock = std::chrono::steady_clock;
-  struct Record {
-    Marker marker;
-    std::shared_ptr<Clock::time_point> time;  // Null if never recorded; set once the marker is reached.
-  };
-
-  Event(std::shared_ptr<Context> owner, unsigned flags)
-      : context(std::move(owner)), timed((flags & CU_EVENT_DISABLE_TIMING) == 0) {}
-
-  void record(const Stream& stream);
-  Record latest() const;
-
-  const std::shared_ptr<Context> context;
-  const bool timed;
-
- private:
-  mutable std::mutex mutex_;
-  Record latest_;
 };
 
 }  // namespace fargpu::soft

@@ -2,6 +2,8 @@
 
 #include <pthread.h>
 
+#include <algorithm>
+
 namespace fargpu::soft {
 namespace {
 
@@ -54,6 +56,21 @@ Outcome<int> Driver::physicalIndexOf(CUdevice device) const {
   return settings_.visibleDevices[device];
 }
 
+Outcome<CUdevice> Driver::deviceWithIndex(int physicalIndex) const {
+  const std::vector<int>& visible = settings_.visibleDevices;
+  const auto found = std::ranges::find(visible, physicalIndex);
+  FARGPU_TRY(require(found != visible.end(), CUDA_ERROR_INVALID_DEVICE));
+  return static_cast<CUdevice>(found - visible.begin());
+}
+
+Outcome<CUdevice> Driver::deviceAt(const CUmemLocation& location) const {
+  FARGPU_TRY(require(location.type != CU_MEM_LOCATION_TYPE_HOST && location.type != CU_MEM_LOCATION_TYPE_HOST_NUMA,
+                     CUDA_ERROR_NOT_SUPPORTED));
+  FARGPU_TRY(require(location.type == CU_MEM_LOCATION_TYPE_DEVICE));
+  FARGPU_TRY(physicalIndexOf(location.id));
+  return location.id;
+}
+
 Outcome<std::shared_ptr<ContextSlot>> Driver::primarySlot(CUdevice device) const {
   FARGPU_TRY(physicalIndexOf(device));
   return primaries_[device];
@@ -83,14 +100,17 @@ void Driver::retire(ContextSlot& slot) {
   slot.replace(nullptr);
   handles_.removeDependentsOf(context->identity().context);
   memory_->freeAllOf(context->identity().context);
+  for (const auto& primary : primaries_) {  // A primary context's handle comes back, but not as anyone's peer.
+    if (const std::shared_ptr<Context> other = primary->current()) other->setPeer(slot.identity.context, false);
+  }
 }
 
-Outcome<std::shared_ptr<Context>> Driver::currentContext() const {
-  FARGPU_LET(slot, currentSlot());
-  std::shared_ptr<Context> context = slot->current();
-  FARGPU_TRY(require(context != nullptr, CUDA_ERROR_CONTEXT_IS_DESTROYED));
-  FARGPU_TRY(context->checkHealth());
-  return context;
+Outcome<std::shared_ptr<Context>> Driver::context(CUcontext handle) const {
+  FARGPU_LET(found, handle == nullptr ? currentSlot() : slot(handle));
+  std::shared_ptr<Context> live = found->current();
+  FARGPU_TRY(require(live != nullptr, CUDA_ERROR_CONTEXT_IS_DESTROYED));
+  FARGPU_TRY(live->checkHealth());
+  return live;
 }
 
 Outcome<Stream> Driver::stream(CUstream handle) const {

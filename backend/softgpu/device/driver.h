@@ -41,6 +41,9 @@ class Driver {
   Handles& handles() { return handles_; }
 
   Outcome<int> physicalIndexOf(CUdevice device) const;
+  Outcome<CUdevice> deviceWithIndex(int physicalIndex) const;
+  // The device that a location names. No other kind of location holds memory here.
+  Outcome<CUdevice> deviceAt(const CUmemLocation& location) const;
   Outcome<std::shared_ptr<ContextSlot>> primarySlot(CUdevice device) const;
   Outcome<std::shared_ptr<ContextSlot>> slot(CUcontext context) const;
   Outcome<std::shared_ptr<ContextSlot>> currentSlot() const;
@@ -48,8 +51,10 @@ class Driver {
   // Ends the slot's life, if it has one: waits for its work, and frees all that it owns. Needs its lifeMutex.
   void retire(ContextSlot& slot);
 
-  // Both fail with the context's fault, if it has one.
-  Outcome<std::shared_ptr<Context>> currentContext() const;
+  // All fail with the context's fault, if it has one.
+  Outcome<std::shared_ptr<Context>> currentContext() const { return context(nullptr); }
+  // The current one, if `handle` is null.
+  Outcome<std::shared_ptr<Context>> context(CUcontext handle) const;
   Outcome<Stream> stream(CUstream handle) const;
 
  private:

@@ -30,6 +30,13 @@ class Handles {
     return insert({std::move(object), typeid(T), {parent}});
   }
 
+  // Brings back a handle that was removed, for the object that it named.
+  template <typename T>
+  void restore(Handle handle, std::shared_ptr<T> object) {
+    const std::lock_guard lock(mutex_);
+    entries_.emplace(handle, Entry{std::move(object), typeid(T)});
+  }
+
   // The one handle with this origin. If there is none yet, `make` returns an Outcome of the object.
   template <typename Make>
   Outcome<Handle> intern(const Origin& origin, Make make) {

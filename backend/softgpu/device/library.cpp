@@ -24,12 +24,11 @@ Outcome<const Code*> Kernel::code() {
 Outcome<int> Kernel::attribute(CUfunction_attribute which, const Tuning& own, int device, int capability) {
   FARGPU_LET(compiled, code());
   const int staticShared = static_cast<int>(compiled->staticSharedBytes);
-  const auto tuned = [&](std::atomic<int> Tuning::* field, int fallback) {
-    for (const int value : {(own.*field).load(), (tuning_[device].*field).load()}) {
-      if (value != Tuning::kUnset) return value;
-    }
-    return fallback;
-  };
+  FARGPU_TRY(require(static_cast<unsigned>(which) < CU_FUNC_ATTRIBUTE_MAX));
+  for (const int value : {own.values[which].load(), tuning_[device].values[which].load()}) {
+    if (value != Tuning::kUnset) return value;
+  }
+  const std::vector<std::uint64_t>& cluster = source().requiredCluster;
   switch (which) {
     case CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK: {
       const std::uint64_t bound = source().maxThreads;
@@ -48,32 +47,68 @@ Outcome<int> Kernel::attribute(CUfunction_attribute which, const Tuning& own, in
     case CU_FUNC_ATTRIBUTE_BINARY_VERSION:
       return capability;
     case CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES:
-      return tuned(&Tuning::maxDynamicSharedBytes, hardware::kSharedBytesPerBlock - staticShared);
+      return hardware::kSharedBytesPerBlock - staticShared;
     case CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT:
-      return tuned(&Tuning::sharedCarveout, CU_SHAREDMEM_CARVEOUT_DEFAULT);
+      return CU_SHAREDMEM_CARVEOUT_DEFAULT;
+    case CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET:
+      return source().needsCluster ? 1 : 0;
+    case CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH:
+    case CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT:
+    case CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH:
+      return cluster.empty() ? 0 : static_cast<int>(cluster[which - CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH]);
     default:
-      FARGPU_TRY(require(static_cast<unsigned>(which) < CU_FUNC_ATTRIBUTE_MAX));
       return 0;
   }
 }
 
 Outcome<> Kernel::setAttribute(CUfunction_attribute which, int value, Tuning& tuning) {
   FARGPU_LET(compiled, code());
-  if (which == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) {
-    FARGPU_TRY(require(value >= 0 && value + compiled->staticSharedBytes <= hardware::kSharedBytesPerBlockOptIn));
-    tuning.maxDynamicSharedBytes = value;
-  } else {
-    FARGPU_TRY(require(which == CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT && value >= -1 && value <= 100));
-    tuning.sharedCarveout = value;
+  switch (which) {
+    case CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES:
+      FARGPU_TRY(require(value >= 0 && value + compiled->staticSharedBytes <= hardware::kSharedBytesPerBlockOptIn));
+      break;
+    case CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT:
+      FARGPU_TRY(require(value >= -1 && value <= 100));
+      break;
+    case CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH:
+    case CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT:
+    case CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH:
+      FARGPU_TRY(require(source().requiredCluster.empty(), CUDA_ERROR_NOT_PERMITTED));
+      [[fallthrough]];
+    case CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED:
+    case CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE:
+      FARGPU_TRY(require(value >= 0));
+      break;
+    default:
+      return Failure{CUDA_ERROR_INVALID_VALUE};
   }
+  tuning.values[which] = value;
   return Ok{};
 }
 
-Outcome<std::shared_ptr<Library>> Library::load(const void* image, int capability) {
+Outcome<std::shared_ptr<Library>> Library::load(const void* image, int capability, Memory& memory) {
   FARGPU_TRY(require(image != nullptr));
   FARGPU_LET(texts, extractPtx(image, capability));
   FARGPU_LET(program, Program::link(std::move(texts)));
-  return std::make_shared<Library>(std::move(program));
+  std::shared_ptr<Library> library(new Library(std::move(program), memory));
+  if (const std::uint64_t bytes = library->program().managedBytes(); bytes > 0) {
+    FARGPU_LET(managed, memory.allocate(Allocation::kManagedVariables, {}, bytes));
+    library->managed_ = managed;
+    library->program().initializeManaged({managed->data.get(), bytes}, managed->address);
+  }
+  return library;
+}
+
+Library::~Library() {
+  if (managed_ != nullptr) memory_.free(*managed_);
+}
+
+std::vector<std::string_view> Library::kernelNames() const {
+  std::vector<std::string_view> names;
+  for (const Program::Symbol& symbol : program_->symbols()) {
+    if (symbol.function != nullptr && symbol.function->isKernel) names.emplace_back(symbol.function->name);
+  }
+  return names;
 }
 
 Outcome<std::shared_ptr<Kernel>> Library::kernel(std::string_view name) {
@@ -98,7 +133,8 @@ Outcome<std::shared_ptr<Module>> Module::create(std::shared_ptr<Library> library
   if (program.globalBytes() > 0) {
     FARGPU_LET(variables, memory.allocate(Allocation::kModuleVariables, owner, program.globalBytes()));
     module->variables_ = variables;
-    program.initialize({variables->data.get(), variables->bytes}, variables->address);
+    program.initialize({variables->data.get(), variables->bytes}, variables->address,
+                       module->library().managedAddress());
   }
   return module;
 }
@@ -110,7 +146,8 @@ Module::~Module() {
 Outcome<std::pair<std::uint64_t, std::uint64_t>> Module::variable(std::string_view name) const {
   const Program::Symbol* symbol = library_->program().find(name);
   if (symbol == nullptr || !symbol->isGlobalVariable()) return Failure{CUDA_ERROR_NOT_FOUND};
-  return std::pair(variablesAddress() + symbol->place, symbol->variable->bytes);
+  const std::uint64_t block = symbol->isManaged() ? library_->managedAddress() : variablesAddress();
+  return std::pair(block + symbol->place, symbol->variable->bytes);
 }
 
 }  // namespace fargpu::soft

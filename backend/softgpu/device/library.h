@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "backend/softgpu/device/context.h"
 #include "backend/softgpu/device/settings.h"
 #include "backend/softgpu/exec/launch.h"
@@ -10,8 +12,8 @@ namespace fargpu::soft {
 // The attributes that a program may set. Those of a Function override those of its Kernel on that device.
 struct Tuning {
   static constexpr int kUnset = -2;
-  std::atomic<int> maxDynamicSharedBytes = kUnset;
-  std::atomic<int> sharedCarveout = kUnset;
+  Tuning() { std::ranges::fill(values, kUnset); }
+  std::array<std::atomic<int>, CU_FUNC_ATTRIBUTE_MAX> values;
 };
 
 // An entry point, in no particular context.
@@ -38,17 +40,24 @@ class Kernel {
   std::optional<Code> code_;  // Guarded by mutex_.
 };
 
-// A loaded image, in no particular context.
+// A loaded image, in no particular context. All contexts share its managed variables.
 class Library {
  public:
-  static Outcome<std::shared_ptr<Library>> load(const void* image, int capability);
-  explicit Library(std::shared_ptr<const Program> program) : program_(std::move(program)) {}
+  static Outcome<std::shared_ptr<Library>> load(const void* image, int capability, Memory& memory);
+  Library(const Library&) = delete;
+  ~Library();
 
   const Program& program() const { return *program_; }
   Outcome<std::shared_ptr<Kernel>> kernel(std::string_view name);
+  std::vector<std::string_view> kernelNames() const;
+  std::uint64_t managedAddress() const { return managed_ == nullptr ? 0 : managed_->address; }
 
  private:
+  Library(std::shared_ptr<const Program> program, Memory& memory) : program_(std::move(program)), memory_(memory) {}
+
   std::shared_ptr<const Program> program_;
+  Memory& memory_;
+  std::shared_ptr<Allocation> managed_;
   std::mutex mutex_;
   std::unordered_map<const Program::Symbol*, std::shared_ptr<Kernel>> kernels_;  // Guarded by mutex_.
 };
@@ -80,6 +89,10 @@ class Module {
 struct Function {
   Function(std::shared_ptr<Module> home, std::shared_ptr<Kernel> entry)
       : module(std::move(home)), kernel(std::move(entry)) {}
+
+  Outcome<int> attribute(CUfunction_attribute which, int capability) const {
+    return kernel->attribute(which, tuning, module->owner().device, capability);
+  }
 
   std::shared_ptr<Module> module;
   std::shared_ptr<Kernel> kernel;

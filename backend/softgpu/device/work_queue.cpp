@@ -89,4 +89,11 @@ void WorkQueue::waitUntil(std::uint64_t position, Lock& lock) {
   }
 }
 
+void pollUntil(const std::function<bool()>& done) {
+  constexpr std::chrono::microseconds kLongestPause{1000};
+  for (std::chrono::microseconds pause{1}; !done(); pause = std::min(2 * pause, kLongestPause)) {
+    std::this_thread::sleep_for(pause);
+  }
+}
+
 }  // namespace fargpu::soft

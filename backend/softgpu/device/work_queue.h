@@ -54,4 +54,7 @@ class WorkQueue : public std::enable_shared_from_this<WorkQueue> {
   bool hasThread_ = false;
 };
 
+// For changes that nothing announces. Asks at least every millisecond.
+void pollUntil(const std::function<bool()>& done);
+
 }  // namespace fargpu::soft

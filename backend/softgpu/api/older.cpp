@@ -1,0 +1,32 @@
+// The symbols that programs built with CUDA 12 use, for functions whose signature has changed since.
+
+#include <cuda.h>
+
+namespace {
+
+CUmemLocation locationOfDevice(CUdevice device) {
+  return {device == CU_DEVICE_CPU ? CU_MEM_LOCATION_TYPE_HOST : CU_MEM_LOCATION_TYPE_DEVICE, device};
+}
+
+}  // namespace
+
+// The symbol is given by name, as cuda.h turns the name into that of the newest form.
+#define FARGPU_OLDER(symbol, parameters)                     \
+  extern "C" CUresult symbol##Older parameters asm(#symbol); \
+  CUresult symbol##Older parameters
+
+FARGPU_OLDER(cuCtxCreate_v2, (CUcontext * context, unsigned flags, CUdevice device)) {
+  return cuCtxCreate(context, nullptr, flags, device);
+}
+
+FARGPU_OLDER(cuEventElapsedTime, (float* milliseconds, CUevent start, CUevent end)) {
+  return cuEventElapsedTime(milliseconds, start, end);
+}
+
+FARGPU_OLDER(cuMemAdvise, (CUdeviceptr address, size_t bytes, CUmem_advise advice, CUdevice device)) {
+  return cuMemAdvise(address, bytes, advice, locationOfDevice(device));
+}
+
+FARGPU_OLDER(cuMemPrefetchAsync, (CUdeviceptr address, size_t bytes, CUdevice device, CUstream stream)) {
+  return cuMemPrefetchAsync(address, bytes, locationOfDevice(device), 0, stream);
+}

@@ -1,0 +1,17 @@
+#include "backend/softgpu/device/event.h"
+
+namespace fargpu::soft {
+
+void Event::record(const Stream& stream, const std::vector<Marker>& after) {
+  const auto time = std::make_shared<Clock::time_point>();
+  Marker marker = stream.submitRegardless([time] { *time = Clock::now(); }, after);
+  const std::lock_guard lock(mutex_);
+  latest_ = {std::move(marker), time};
+}
+
+Event::Record Event::latest() const {
+  const std::lock_guard lock(mutex_);
+  return latest_;
+}
+
+}  // namespace fargpu::soft

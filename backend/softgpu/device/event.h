@@ -1,0 +1,30 @@
+#pragma once
+
+#include "backend/softgpu/device/context.h"
+
+namespace fargpu::soft {
+
+// The latest record of an event.
+class Event {
+ public:
+  using Clock = std::chrono::steady_clock;
+  struct Record {
+    Marker marker;
+    std::shared_ptr<Clock::time_point> time;  // Null if never recorded; set once the marker is reached.
+  };
+
+  Event(std::shared_ptr<Context> owner, unsigned flags)
+      : context(std::move(owner)), timed((flags & CU_EVENT_DISABLE_TIMING) == 0) {}
+
+  void record(const Stream& stream, const std::vector<Marker>& after = {});
+  Record latest() const;
+
+  const std::shared_ptr<Context> context;
+  const bool timed;
+
+ private:
+  mutable std::mutex mutex_;
+  Record latest_;
+};
+
+}  // namespace fargpu::soft
