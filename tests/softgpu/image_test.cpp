@@ -91,12 +91,12 @@ TEST_F(Images, NameWhatIsNotImplementedOnlyWhenItsKernelIsUsed) {
   const char* ptx = R"(.version 8.0 .target sm_80 .address_size 64
       .extern .func elsewhere();
       .entry fine() { ret; }
-      .entry opcode() { pmevent 1; }
+      .entry opcode() { wgmma.fence.sync.aligned; }
       .entry modifier() { .reg .b32 r; add.novel.u32 r, r, r; }
       .entry function() { call elsewhere; })";
   EXPECT_OK(launch(functionOf(ptx, "fine"), {}));
   for (const auto& [name, culprit] :
-       {std::pair("opcode", "pmevent"), {"modifier", "add.novel.u32"}, {"function", "elsewhere"}}) {
+       {std::pair("opcode", "wgmma.fence"), {"modifier", "add.novel.u32"}, {"function", "elsewhere"}}) {
     testing::internal::CaptureStderr();
     EXPECT_EQ(launch(functionOf(ptx, name), {}), CUDA_ERROR_NOT_SUPPORTED);
     EXPECT_PRED2(contains, testing::internal::GetCapturedStderr(), culprit);

@@ -44,6 +44,14 @@ Outcome<> decodeRoutine(KernelBuilder& kernel, std::size_t index) {
   return Ok{};
 }
 
+Outcome<Code> compileKernelAt(const Program& program, std::uint64_t address) {
+  for (const Program::Symbol& symbol : program.symbols()) {
+    if (symbol.function != nullptr && symbol.function->isKernel && symbol.place == address)
+      return compile(program, symbol);
+  }
+  return Failure{CUDA_ERROR_INVALID_PC, "a kernel launched something that is no kernel of its module"};
+}
+
 }  // namespace
 
 std::vector<Slot> parameterLayout(const FunctionSource& kernel) {
@@ -61,6 +69,7 @@ std::vector<Slot> parameterLayout(const FunctionSource& kernel) {
 Outcome<Code> compile(const Program& program, const Program::Symbol& kernel) {
   KernelBuilder builder(program, kernel);
   Code& code = builder.code();
+  code.compileKernelAt = [&program](std::uint64_t address) { return compileKernelAt(program, address); };
   std::size_t next = 0;
   for (; next < code.routines.size(); ++next) FARGPU_TRY(decodeRoutine(builder, next));
 

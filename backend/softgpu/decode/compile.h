@@ -8,7 +8,7 @@ namespace fargpu::soft {
 // Where each parameter lies in a launch's parameter buffer.
 std::vector<Slot> parameterLayout(const FunctionSource& kernel);
 
-// Decodes a kernel and every function that it can reach.
+// Decodes a kernel and every function that it can reach. The code must not outlive the program.
 Outcome<Code> compile(const Program& program, const Program::Symbol& kernel);
 
 }  // namespace fargpu::soft

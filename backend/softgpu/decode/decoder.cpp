@@ -14,18 +14,6 @@ Decoder::Decoder(RoutineBuilder& routine, const Operation& operation)
   blank_.skipIf = operation.guard[0].negated;
 }
 
-// Removes the first modifier that `parse` makes something of, and returns that.
-template <typename Parse>
-auto Decoder::takeFirst(Parse parse) {
-  for (auto modifier = modifiers_.begin(); modifier != modifiers_.end(); ++modifier) {
-    if (const auto parsed = parse(*modifier)) {
-      modifiers_.erase(modifier);
-      return parsed;
-    }
-  }
-  return decltype(parse({})){};
-}
-
 bool Decoder::has(std::string_view modifier) const {
   return std::find(modifiers_.begin(), modifiers_.end(), modifier) != modifiers_.end();
 }
@@ -91,6 +79,7 @@ Row Decoder::source(const Operand& operand, Type type) {
     return kZeroRow;
   }
   if (!routine_.find(operand.name)) {
+    if (const std::optional<U64> value = findSpecialConstant(operand.name)) return constant(*value);
     if (const Handler special = findSpecialRegister(operand.name, operand.component)) return compute(special, {});
   }
   const Binding binding = bind(operand.name);
@@ -116,7 +105,7 @@ std::pair<Row, Row> Decoder::resultPair(std::size_t index) {
 std::vector<Row> Decoder::vectorRegister(const Operand& vector, unsigned length) {
   if (vector.kind != Operand::kName) refuse();
   const Binding binding = bind(vector.name);
-  if (!binding.isRegister() || binding.variable->vectorLength != length) refuse();
+  if (!binding.isRegister() || binding.variable->rowCount() != length) refuse();
   std::vector<Row> rows(length);
   for (unsigned at = 0; at < length; ++at) rows[at] = binding.row + at;
   return rows;
@@ -145,17 +134,34 @@ std::uint64_t Decoder::windowOf(Space space) const {
   return space == Space::kLocal || space == Space::kParam ? kLocalWindow : 0;
 }
 
-Binding Decoder::address(std::size_t index, Space space) {
+Address Decoder::address(std::size_t index, Space space) {
   const Operand& brackets = operand(index);
-  if (brackets.kind != Operand::kAddress || brackets.items.size() != 1) {
-    refuse();
-    return {};
+  if (brackets.kind == Operand::kAddress && brackets.items.size() == 1) return addressIn(brackets.items[0], space);
+  refuse();
+  return {};
+}
+
+Address Decoder::addressIn(const Operand& inside, Space space) {
+  const Binding binding = inside.kind == Operand::kLiteral ? Binding{} : bind(inside.name);
+  const bool named = binding.variable != nullptr && !binding.isRegister();
+  return {binding.row, binding.offset + inside.literal.bits, named ? binding.window : windowOf(space)};
+}
+
+std::pair<const Operand&, std::vector<Row>> Decoder::objectAndCoordinates(std::size_t index, Type type) {
+  const Operand& brackets = operand(index);
+  if (brackets.kind == Operand::kAddress && brackets.items.size() == 2) {
+    return {brackets.items[0], allSources(brackets.items[1], type)};
   }
-  const Operand& inside = brackets.items[0];
-  Binding binding = inside.kind == Operand::kLiteral ? Binding{} : bind(inside.name);
-  if (binding.variable == nullptr || binding.isRegister()) binding.window = windowOf(space);
-  binding.offset += inside.literal.bits;
-  return binding;
+  refuse();
+  return {brackets, {}};
+}
+
+std::vector<Row> Decoder::allSources(const Operand& vector, Type type) {
+  return sources(vector, type, vector.kind == Operand::kVector ? vector.items.size() : 1);
+}
+
+std::vector<Row> Decoder::allResults(const Operand& vector) {
+  return results(vector, vector.kind == Operand::kVector ? vector.items.size() : 1);
 }
 
 Instruction& Decoder::emit(Handler handler, std::initializer_list<Row> rows) {
@@ -165,6 +171,15 @@ Instruction& Decoder::emit(Handler handler, std::initializer_list<Row> rows) {
   instruction.run = handler;
   std::copy(rows.begin(), rows.end(), instruction.rows.begin());
   return instruction;
+}
+
+void Decoder::emitClosure(Closure closure) {
+  std::vector<Closure>& closures = routine_.kernel().code().closures;
+  const Handler call = [](Warp& warp, const Instruction& instruction, LaneMask lanes) {
+    warp.code().closures[instruction.argument](warp, lanes);
+  };
+  emit(call).argument = closures.size();
+  closures.push_back(std::move(closure));
 }
 
 Row Decoder::compute(Handler handler, const std::vector<Row>& inputs) {
@@ -191,6 +206,11 @@ void Decoder::apply(Handler handler, std::initializer_list<Type> types) {
   std::vector<Row> inputs;
   for (const Type type : types) inputs.push_back(source(inputs.size() + 1, type));
   assign(compute(handler, inputs));
+}
+
+void Decoder::ignore() {
+  modifiers_.clear();
+  operandsUsed_ = operandCount();
 }
 
 void Decoder::refuse() { refuse(CUDA_ERROR_NOT_SUPPORTED, "is not implemented in this form"); }

@@ -6,6 +6,18 @@
 
 namespace fargpu::soft {
 
+// A memory operand: `row + offset` within a window.
+struct Address {
+  Row row = kZeroRow;
+  std::uint64_t offset = 0;
+  std::uint64_t window = 0;
+
+  // The generic address, given what `row` holds.
+  std::uint64_t from(std::uint64_t base) const {
+    return window + ((base + offset) & (window == 0 ? ~std::uint64_t{0} : kWindowBytes - 1));
+  }
+};
+
 // Turns one PTX instruction into one or more steps. An opcode's function takes the modifiers and operands that it
 // understands; whatever is left over makes the instruction unsupported, so nothing is ever ignored by accident.
 // The first problem sticks and later calls stay harmless, so those functions need no error handling.
@@ -20,6 +32,7 @@ class Decoder {
 
   // Modifiers.
   bool has(std::string_view modifier) const;
+  bool endsWith(std::string_view modifier) const { return operation_.text.ends_with(modifier); }
   bool take(std::string_view modifier);
   int takeOneOf(Names modifiers);  // Its index, or kNone.
   bool takeAny(Names modifiers);
@@ -27,6 +40,17 @@ class Decoder {
   Type takeType();
   Space takeSpace();
   unsigned takeVectorLength();
+  // Removes the first modifier that `parse` makes something of, and returns that.
+  template <typename Parse>
+  auto takeFirst(Parse parse) {
+    for (auto modifier = modifiers_.begin(); modifier != modifiers_.end(); ++modifier) {
+      if (const auto parsed = parse(*modifier)) {
+        modifiers_.erase(modifier);
+        return parsed;
+      }
+    }
+    return decltype(parse({})){};
+  }
 
   // Operands.
   std::size_t operandCount() const { return operation_.operands.size(); }
@@ -38,13 +62,20 @@ class Decoder {
   std::vector<Row> results(const Operand& vector, unsigned length);
   std::pair<Row, Row> resultPair(std::size_t index);  // `d` or `d|p`.
   Binding bind(std::string_view name);
-  Binding address(std::size_t index, Space space);
+  Address address(std::size_t index, Space space);
+  Address addressIn(const Operand& inside, Space space);
+  // The two parts of `[object, {coordinates}]`.
+  std::pair<const Operand&, std::vector<Row>> objectAndCoordinates(std::size_t index, Type type);
+  // Those of `{a, b, ...}`, whatever its length, or of a lone operand.
+  std::vector<Row> allSources(const Operand& vector, Type type);
+  std::vector<Row> allResults(const Operand& vector);
   std::uint64_t windowOf(Space space) const;
 
   // Steps. A null handler refuses the instruction.
   Row constant(std::uint64_t value) { return routine_.kernel().constant(value); }
   Row temporary() { return routine_.temporary(temporaries_++); }
   Instruction& emit(Handler handler, std::initializer_list<Row> rows = {});
+  void emitClosure(Closure closure);
   Instruction& latest() { return routine_.kernel().code().instructions.back(); }
   Row compute(Handler handler, const std::vector<Row>& inputs);  // Into a temporary.
   void copy(Row to, Row from);
@@ -53,6 +84,8 @@ class Decoder {
   // The common case: one step from operands 1 and up, which have the given types.
   void apply(Handler handler, std::initializer_list<Type> types);
 
+  // For a hint that changes no result: takes every modifier and operand.
+  void ignore();
   void refuse();
   void refuse(CUresult code, const std::string& problem);
   Outcome<> finish();
@@ -60,8 +93,6 @@ class Decoder {
  private:
   Row registerOf(const Binding& binding, const Operand& operand);
   std::vector<Row> vectorRegister(const Operand& vector, unsigned length);
-  template <typename Parse>
-  auto takeFirst(Parse parse);
 
   RoutineBuilder& routine_;
   const Operation& operation_;

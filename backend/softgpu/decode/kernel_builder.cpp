@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "backend/softgpu/align.h"
+#include "backend/softgpu/hardware.h"
 
 namespace fargpu::soft {
 
@@ -30,9 +31,10 @@ Row KernelBuilder::constant(std::uint64_t value) {
   return entry->second;
 }
 
+// Shared memory starts with a reserve, which cooperative groups use as scratch space.
 std::uint64_t KernelBuilder::allocateShared(const Variable& variable) {
-  const std::uint64_t offset = alignUp(code_.staticSharedBytes, variable.alignment);
-  code_.staticSharedBytes = offset + variable.bytes;
+  const std::uint64_t offset = alignUp(hardware::kReservedSharedBytes + code_.staticSharedBytes, variable.alignment);
+  code_.staticSharedBytes = offset + variable.bytes - hardware::kReservedSharedBytes;
   return offset;
 }
 
@@ -47,7 +49,7 @@ std::pair<Row, std::uint64_t> KernelBuilder::sharedAddress(const Variable& varia
 }
 
 Code KernelBuilder::finish() {
-  code_.dynamicSharedStart = alignUp(code_.staticSharedBytes, dynamicSharedAlignment_);
+  code_.dynamicSharedStart = alignUp(hardware::kReservedSharedBytes + code_.staticSharedBytes, dynamicSharedAlignment_);
   return std::move(code_);
 }
 

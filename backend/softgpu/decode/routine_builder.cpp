@@ -17,7 +17,7 @@ Slot Binding::slot() const {
 
 RoutineBuilder::RoutineBuilder(KernelBuilder& kernel, std::size_t index) : kernel_(kernel), index_(index), scopes_(1) {
   routine_.entry = kernel.code().instructions.size();
-  routine_.frameRow = kernel.newRows(1);
+  routine_.frameRow = kernel.newRows(2);
   routine_.frameBytes = 1;  // Every call takes some stack, so that endless recursion is caught.
 
   const FunctionSource& function = *symbol().function;
@@ -26,6 +26,7 @@ RoutineBuilder::RoutineBuilder(KernelBuilder& kernel, std::size_t index) : kerne
     const std::vector<Slot> layout = parameterLayout(function);
     for (std::size_t at = 0; at < layout.size(); ++at) {
       names[function.parameters[at].name] = {&function.parameters[at], kZeroRow, layout[at].place, kParamWindow};
+      kernel.code().parameterBytes = layout[at].place + function.parameters[at].bytes;
     }
     return;
   }
@@ -56,10 +57,7 @@ void RoutineBuilder::closeScope() {
 }
 
 Binding RoutineBuilder::allocate(const Variable& variable) {
-  if (variable.space == Space::kRegister) {
-    const std::uint64_t bytesPerRow = std::min<std::uint64_t>(variable.type.bytes, sizeof(std::uint64_t));
-    return {&variable, kernel_.newRows(std::max<std::uint64_t>(variable.bytes / bytesPerRow, 1))};
-  }
+  if (variable.space == Space::kRegister) return {&variable, kernel_.newRows(variable.rowCount())};
   if (variable.space == Space::kShared) return {&variable, kZeroRow, kernel_.allocateShared(variable), kSharedWindow};
   const std::uint64_t offset = alignUp(frameTop_, variable.alignment);
   frameTop_ = offset + variable.bytes;

@@ -26,6 +26,7 @@ class RoutineBuilder {
   KernelBuilder& kernel() const { return kernel_; }
   std::size_t index() const { return index_; }
   bool isKernel() const { return index_ == 0; }
+  Row growthRow() const { return routine_.growthRow(); }
   const Program::Symbol& symbol() const { return kernel_.symbolOf(index_); }
 
   // `ahead` is what follows the brace, where the scope's labels are found before any branch names them.

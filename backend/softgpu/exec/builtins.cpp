@@ -3,154 +3,154 @@
 #include <fmt/core.h>
 
 #include <cstring>
+#include <utility>
 
-#include "backend/softgpu/align.h"
+#include "backend/softgpu/exec/child_launches.h"
+#include "backend/softgpu/exec/printing.h"
 #include "backend/softgpu/exec/thread_block.h"
 
 namespace fargpu::soft {
 namespace {
 
-using Words = std::vector<std::uint64_t>;
+// The values of cudaError_t and of cudaStreamTailLaunch that the device runtime needs.
+constexpr std::uint64_t kRuntimeSuccess = 0;
+constexpr std::uint64_t kRuntimeInvalidValue = 1;
+constexpr std::uint64_t kRuntimeOutOfMemory = 2;
+constexpr std::uint64_t kRuntimeInvalidConfiguration = 9;
+constexpr std::uint64_t kTailLaunchStream = 3;
 
-// Reads device memory for one lane. A bad address raises a fault and reads as zero.
-class Reader {
- public:
-  Reader(Warp& warp, unsigned lane) : warp_(warp), lane_(lane) {}
-
-  template <typename T>
-  T read(std::uint64_t address) {
-    T value{};
-    if (const std::byte* bytes = warp_.locate(region_, lane_, address, sizeof(T)))
-      std::memcpy(&value, bytes, sizeof(T));
-    return value;
-  }
-
-  std::string text(std::uint64_t address, std::size_t longest = std::string::npos) {
-    if (address == 0) return "(null)";
-    std::string text;
-    while (text.size() < longest) {
-      const char c = read<char>(address + text.size());
-      if (c == '\0') break;
-      text += c;
-    }
-    return text;
-  }
-
- private:
-  Warp& warp_;
-  unsigned lane_;
-  Region region_;
-};
-
-// Expands a format string. Its arguments lie in device memory, each at its natural alignment.
-class Formatter {
- public:
-  Formatter(Reader& reader, std::uint64_t arguments) : reader_(reader), cursor_(arguments) {}
-
-  std::string expand(std::string_view format) {
-    std::string text;
-    while (!format.empty()) {
-      const std::size_t end = format[0] == '%' ? format.find_first_not_of("-+ #0123456789.*hlzjt", 1) : 0;
-      if (end == std::string_view::npos) return text.append(format);
-      text += end == 0 ? std::string(1, format[0]) : convert(format.substr(0, end), format[end]);
-      format.remove_prefix(end + 1);
-    }
-    return text;
-  }
-
-  unsigned argumentsUsed() const { return used_; }
-
- private:
-  template <typename T>
-  T next() {
-    cursor_ = alignUp(cursor_, sizeof(T)) + sizeof(T);
-    ++used_;
-    return reader_.read<T>(cursor_ - sizeof(T));
-  }
-
-  template <typename T>
-  static std::string print(const std::string& format, T value) {
-    std::string text(std::max(std::snprintf(nullptr, 0, format.c_str(), value), 0), '\0');
-    std::snprintf(text.data(), text.size() + 1, format.c_str(), value);
-    return text;
-  }
-
-  // `prefix` runs from the percent sign up to the conversion letter.
-  std::string convert(std::string_view prefix, char letter) {
-    if (letter == '%') return "%";
-    std::string format;
-    std::string shortness;
-    bool wide = false;
-    for (const char c : prefix) {
-      if (c == '*') {
-        format += std::to_string(next<std::int32_t>());
-      } else if (c == 'h') {
-        shortness += c;
-      } else if (std::strchr("lzjt", c) != nullptr) {
-        wide = true;
-      } else {
-        format += c;
-      }
-    }
-    if (std::strchr("diouxX", letter) != nullptr) {
-      return wide ? print(format + "ll" + letter, next<long long>()) : print(format + shortness + letter, next<int>());
-    }
-    if (std::strchr("aAeEfFgG", letter) != nullptr) return print(format + letter, next<double>());
-    if (letter == 'c') return print(format + letter, next<int>());
-    if (letter == 'p') return print(format + letter, next<void*>());
-    if (letter != 's') return std::string(prefix) + letter;
-    const std::size_t dot = format.find('.');
-    const std::size_t longest = dot == std::string::npos ? dot : std::strtoul(format.c_str() + dot + 1, nullptr, 10);
-    return print(format + letter, reader_.text(next<std::uint64_t>(), longest).c_str());
-  }
-
-  Reader& reader_;
-  std::uint64_t cursor_;
-  unsigned used_ = 0;
-};
-
-std::uint64_t print(Warp& warp, unsigned lane, const Words& arguments) {
-  if (arguments[0] == 0) return ~std::uint64_t{0};
-  Reader reader(warp, lane);
-  Formatter formatter(reader, arguments[1]);
-  const std::string text = formatter.expand(reader.text(arguments[0]));
-  if (!warp.block().faulted()) warp.block().environment().print(text);
-  return formatter.argumentsUsed();
+std::uint64_t allocate(Warp& warp, unsigned /*lane*/, const Words& arguments) {
+  return arguments[0] == 0 ? 0 : warp.grid().environment().heapAllocate(arguments[0]);
 }
 
-std::uint64_t failAssertion(Warp& warp, unsigned lane, const Words& arguments) {
-  Reader reader(warp, lane);
-  const Extent& block = warp.block().position();
-  const Extent& thread = warp.threadIndex(lane);
-  const std::string text =
-      fmt::format("{}:{}: {}: block: [{},{},{}], thread: [{},{},{}] Assertion `{}` failed.\n",
-                  reader.text(arguments[1]), static_cast<std::uint32_t>(arguments[2]), reader.text(arguments[3]),
-                  block.x, block.y, block.z, thread.x, thread.y, thread.z, reader.text(arguments[0]));
-  std::fputs(text.c_str(), stderr);
+std::uint64_t release(Warp& warp, unsigned lane, const Words& arguments) {
+  if (arguments[0] != 0 && !warp.grid().environment().heapFree(arguments[0])) {
+    warp.fault(lane, CUDA_ERROR_LAUNCH_FAILED, fmt::format("free({:#x}), which malloc did not give", arguments[0]));
+  }
+  return kRuntimeSuccess;
+}
+
+std::uint64_t setConditional(Warp& warp, unsigned lane, const Words& arguments) {
+  if (!warp.grid().environment().setConditional(arguments[0], static_cast<std::uint32_t>(arguments[1]))) {
+    warp.fault(lane, CUDA_ERROR_LAUNCH_FAILED, "cudaGraphSetConditional with an unknown handle");
+  }
   return 0;
 }
 
-template <std::uint64_t (*kBody)(Warp&, unsigned, const Words&), std::size_t kArguments>
+std::uint64_t noteError(Warp& warp, unsigned lane, std::uint64_t error) {
+  return warp.row(kLastErrorRow)[lane] = error;
+}
+
+std::uint64_t peekAtError(Warp& warp, unsigned lane, const Words& /*arguments*/) {
+  return warp.row(kLastErrorRow)[lane];
+}
+
+std::uint64_t takeError(Warp& warp, unsigned lane, const Words& /*arguments*/) {
+  return std::exchange(warp.row(kLastErrorRow)[lane], kRuntimeSuccess);
+}
+
+std::uint64_t describeError(Warp& warp, unsigned /*lane*/, const Words& arguments) {
+  const auto error = static_cast<std::uint32_t>(arguments[0]);
+  const std::string text = error == kRuntimeSuccess ? "no error" : fmt::format("CUDA error {}", error);
+  const auto* bytes = reinterpret_cast<const std::byte*>(text.c_str());
+  return warp.grid().addBuffer({bytes, bytes + text.size() + 1});
+}
+
+void storeWord(Warp& warp, unsigned lane, std::uint64_t address, std::uint64_t value) {
+  Region region;
+  if (std::byte* bytes = warp.locate(region, lane, address, sizeof value)) std::memcpy(bytes, &value, sizeof value);
+}
+
+std::uint64_t allocateInto(Warp& warp, unsigned lane, const Words& arguments) {
+  const std::uint64_t address = allocate(warp, lane, {arguments[1]});
+  storeWord(warp, lane, arguments[0], address);
+  return address == 0 && arguments[1] != 0 ? noteError(warp, lane, kRuntimeOutOfMemory) : kRuntimeSuccess;
+}
+
+// Child launches run in order, so their streams and events have nothing to do.
+std::uint64_t createHandle(Warp& warp, unsigned lane, const Words& arguments) {
+  constexpr std::uint64_t kAnyHandle = 0x100;
+  storeWord(warp, lane, arguments[0], kAnyHandle);
+  return kRuntimeSuccess;
+}
+
+std::uint64_t succeed(Warp& /*warp*/, unsigned /*lane*/, const Words& /*arguments*/) { return kRuntimeSuccess; }
+
+// The kernel, two dim3 of two words each, and the bytes of shared memory.
+std::uint64_t describeLaunch(Warp& warp, unsigned lane, const Words& arguments) {
+  const auto low = [&](std::size_t at) { return static_cast<std::uint32_t>(arguments[at]); };
+  const auto extent = [&](std::size_t at) {
+    return Extent{low(at), static_cast<std::uint32_t>(arguments[at] >> 32), low(at + 1)};
+  };
+  const Outcome<std::uint64_t> buffer = warp.grid().children().describe(
+      warp.grid(), arguments[0], {.grid = extent(1), .block = extent(3), .dynamicSharedBytes = low(5)});
+  if (!buffer) {
+    warp.fault(buffer.error());
+    return 0;
+  }
+  if (*buffer == 0) noteError(warp, lane, kRuntimeInvalidConfiguration);
+  return *buffer;
+}
+
+std::uint64_t queueLaunch(Warp& warp, unsigned lane, const Words& arguments) {
+  const bool queued = warp.grid().children().queueLaunch(warp.grid(), arguments[0], arguments[1] == kTailLaunchStream);
+  return queued ? kRuntimeSuccess : noteError(warp, lane, kRuntimeInvalidValue);
+}
+
+std::uint64_t queueCopy(Warp& warp, unsigned /*lane*/, const Words& arguments) {
+  warp.grid().children().queueCopy(arguments[0], arguments[1], arguments[2], arguments[4] == kTailLaunchStream);
+  return kRuntimeSuccess;
+}
+
+template <std::uint64_t (*kBody)(Warp&, unsigned lane, const Words&)>
 void callBuiltin(Warp& warp, const Instruction& instruction, LaneMask lanes) {
+  constexpr std::size_t kMostWords = 6;
   const CallSite& site = warp.code().callSites[instruction.argument];
   const Routine& caller = warp.code().routines[site.caller];
   forEachLane(lanes, [&](unsigned lane) {
     Words arguments = readSlots(warp, lane, caller, site.signature.parameters);
-    arguments.resize(kArguments);
+    arguments.resize(kMostWords);
     writeSlots(warp, lane, caller, site.signature.results, {kBody(warp, lane, arguments)});
   });
 }
 
 void callAssertFail(Warp& warp, const Instruction& instruction, LaneMask lanes) {
-  callBuiltin<failAssertion, 4>(warp, instruction, lanes);
+  callBuiltin<printFailedAssertion>(warp, instruction, lanes);
   warp.fault({CUDA_ERROR_ASSERT});
 }
 
+constexpr std::pair<std::string_view, Handler> kBuiltins[] = {
+    {"vprintf", callBuiltin<printFormatted>},
+    {"__assertfail", callAssertFail},
+    {"malloc", callBuiltin<allocate>},
+    {"free", callBuiltin<release>},
+    {"cudaGraphSetConditional", callBuiltin<setConditional>},
+    {"__cudaCDP2GetParameterBufferV2", callBuiltin<describeLaunch>},
+    {"__cudaCDP2LaunchDeviceV2", callBuiltin<queueLaunch>},
+    {"__cudaCDP2MemcpyAsync", callBuiltin<queueCopy>},
+    {"__cudaCDP2GetLastError", callBuiltin<takeError>},
+    {"__cudaCDP2PeekAtLastError", callBuiltin<peekAtError>},
+    {"__cudaCDP2GetErrorString", callBuiltin<describeError>},
+    {"__cudaCDP2Malloc", callBuiltin<allocateInto>},
+    {"__cudaCDP2Free", callBuiltin<release>},
+    {"__cudaCDP2StreamCreateWithFlags", callBuiltin<createHandle>},
+    {"__cudaCDP2StreamWaitEvent", callBuiltin<succeed>},
+    {"__cudaCDP2StreamDestroy", callBuiltin<succeed>},
+    {"__cudaCDP2EventCreateWithFlags", callBuiltin<createHandle>},
+    {"__cudaCDP2EventRecord", callBuiltin<succeed>},
+    {"__cudaCDP2EventDestroy", callBuiltin<succeed>},
+};
+
 }  // namespace
 
-Handler builtinNamed(std::string_view name) {
-  if (name == "vprintf") return callBuiltin<print, 2>;
-  if (name == "__assertfail") return callAssertFail;
+Handler builtinNamed(std::string_view name, bool definedByProgram) {
+  // NVIDIA's device runtime is linked into programs, but works only with NVIDIA's driver.
+  if (definedByProgram && !name.starts_with("__cudaCDP2")) return nullptr;
+  constexpr std::string_view kPerThreadStream = "_ptsz";
+  if (name.ends_with(kPerThreadStream)) name.remove_suffix(kPerThreadStream.size());
+  for (const auto& [known, handler] : kBuiltins) {
+    if (known == name) return handler;
+  }
   return nullptr;
 }
 

@@ -36,16 +36,15 @@ void forEachPiece(Warp& warp, unsigned lane, const Routine& owner, const std::ve
 
 }  // namespace
 
-std::vector<std::uint64_t> readSlots(Warp& warp, unsigned lane, const Routine& owner, const std::vector<Slot>& slots) {
-  std::vector<std::uint64_t> words(wordsOf(slots));
+Words readSlots(Warp& warp, unsigned lane, const Routine& owner, const std::vector<Slot>& slots) {
+  Words words(wordsOf(slots));
   forEachPiece(warp, lane, owner, slots, [&](const void* storage, std::size_t offset, std::size_t bytes) {
     std::memcpy(reinterpret_cast<std::byte*>(words.data()) + offset, storage, bytes);
   });
   return words;
 }
 
-bool writeSlots(Warp& warp, unsigned lane, const Routine& owner, const std::vector<Slot>& slots,
-                const std::vector<std::uint64_t>& words) {
+bool writeSlots(Warp& warp, unsigned lane, const Routine& owner, const std::vector<Slot>& slots, const Words& words) {
   if (words.size() != wordsOf(slots)) return false;
   forEachPiece(warp, lane, owner, slots, [&](void* storage, std::size_t offset, std::size_t bytes) {
     std::memcpy(storage, reinterpret_cast<const std::byte*>(words.data()) + offset, bytes);
@@ -53,15 +52,22 @@ bool writeSlots(Warp& warp, unsigned lane, const Routine& owner, const std::vect
   return true;
 }
 
+std::uint64_t reserveStack(Warp& warp, unsigned lane, const Routine& owner, std::uint64_t bytes,
+                           std::uint64_t alignment) {
+  const std::uint64_t top = warp.row(owner.frameRow)[lane] + owner.frameBytes + warp.row(owner.growthRow())[lane];
+  const std::uint64_t address = alignUp(top, alignment);
+  if (!warp.localMemory().holds(kLocalWindow + address, bytes)) {
+    warp.fault(lane, CUDA_ERROR_ILLEGAL_ADDRESS, "stack overflow; raise CU_LIMIT_STACK_SIZE");
+  }
+  return address;
+}
+
 void CallStack::call(Warp& warp, unsigned lane, const CallSite& site, const Routine& callee) {
   if (callee.refusal) return warp.fault(*callee.refusal);
   const Routine& caller = warp.code().routines[site.caller];
-  const std::uint64_t frameAddress =
-      alignUp(warp.row(caller.frameRow)[lane] + caller.frameBytes, callee.frameAlignment);
-  if (frameAddress + callee.frameBytes > warp.localMemory().bytes) {
-    return warp.fault(lane, CUDA_ERROR_ILLEGAL_ADDRESS, "stack overflow; raise CU_LIMIT_STACK_SIZE");
-  }
-  const std::vector<std::uint64_t> arguments = readSlots(warp, lane, caller, site.signature.parameters);
+  const std::uint64_t frameAddress = reserveStack(warp, lane, caller, callee.frameBytes, callee.frameAlignment);
+  if (warp.grid().faulted()) return;
+  const Words arguments = readSlots(warp, lane, caller, site.signature.parameters);
 
   Frame frame{&site, &callee, warp.nextInstruction()};
   if (std::any_of(frames_.rbegin(), frames_.rend(), [&](const Frame& outer) { return outer.callee == &callee; })) {
@@ -71,6 +77,7 @@ void CallStack::call(Warp& warp, unsigned lane, const CallSite& site, const Rout
   ++depth_;
 
   warp.row(callee.frameRow)[lane] = frameAddress;
+  warp.row(callee.growthRow())[lane] = 0;
   if (!writeSlots(warp, lane, callee, callee.signature.parameters, arguments)) {
     return warp.fault(lane, CUDA_ERROR_LAUNCH_FAILED, "a call's arguments do not match the function's parameters");
   }
@@ -81,7 +88,7 @@ void CallStack::returnToCaller(Warp& warp, unsigned lane) {
   const Frame frame = std::move(frames_.back());
   frames_.pop_back();
   --depth_;
-  const std::vector<std::uint64_t> results = readSlots(warp, lane, *frame.callee, frame.callee->signature.results);
+  const Words results = readSlots(warp, lane, *frame.callee, frame.callee->signature.results);
   Row row = frame.callee->frameRow;
   for (const std::uint64_t saved : frame.savedRegisters) warp.row(row++)[lane] = saved;
 

@@ -25,10 +25,14 @@ class CallStack {
   std::uint32_t depth_ = 0;  // The size of frames_, which scheduling reads often.
 };
 
+// The local address of `bytes` just above what `owner` has on the stack. Raises a fault if they do not fit.
+std::uint64_t reserveStack(Warp& warp, unsigned lane, const Routine& owner, std::uint64_t bytes,
+                           std::uint64_t alignment);
+
 // The bytes of one lane's arguments or results, each padded to a multiple of eight bytes.
-std::vector<std::uint64_t> readSlots(Warp& warp, unsigned lane, const Routine& owner, const std::vector<Slot>& slots);
+using Words = std::vector<std::uint64_t>;
+Words readSlots(Warp& warp, unsigned lane, const Routine& owner, const std::vector<Slot>& slots);
 // Returns false, and writes nothing, if `words` has the wrong length.
-bool writeSlots(Warp& warp, unsigned lane, const Routine& owner, const std::vector<Slot>& slots,
-                const std::vector<std::uint64_t>& words);
+bool writeSlots(Warp& warp, unsigned lane, const Routine& owner, const std::vector<Slot>& slots, const Words& words);
 
 }  // namespace fargpu::soft

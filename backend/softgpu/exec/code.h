@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <unordered_map>
@@ -29,15 +30,25 @@ inline constexpr Row kCarryRow = 2;
 inline constexpr Row kGlobalsRow = 3;        // The address of the module's variables.
 inline constexpr Row kDynamicSharedRow = 4;  // Where dynamic shared memory starts.
 inline constexpr Row kManagedRow = 5;        // The address of the managed variables.
-inline constexpr Row kFirstFreeRow = 6;
+inline constexpr Row kLastErrorRow = 6;      // Of the device runtime.
+inline constexpr Row kFirstFreeRow = 7;
 
 // Where each state space appears among generic addresses: above anything that a process can map.
 inline constexpr std::uint64_t kWindowBytes = std::uint64_t{1} << 32;
 inline constexpr std::uint64_t kSharedWindow = std::uint64_t{1} << 60;
 inline constexpr std::uint64_t kLocalWindow = kSharedWindow + 2 * kWindowBytes;
 inline constexpr std::uint64_t kParamWindow = kLocalWindow + 2 * kWindowBytes;
+inline constexpr std::uint64_t kDriverWindow = kParamWindow + 2 * kWindowBytes;  // And on up, one for each buffer.
+
+// The shared window starts with the block's own memory. That of each block in the cluster follows, this far apart.
+inline constexpr std::uint64_t kSharedSpacing = 1 << 24;
+constexpr std::uint64_t sharedAddressIn(std::uint64_t rank, std::uint64_t address) {
+  return address / kWindowBytes * kWindowBytes + (rank + 1) * kSharedSpacing % kWindowBytes + address % kSharedSpacing;
+}
 
 using Handler = void (*)(Warp& warp, const Instruction& instruction, LaneMask lanes);
+// A step that needs to know more than an Instruction can hold.
+using Closure = std::function<void(Warp& warp, LaneMask lanes)>;
 
 struct Instruction {
   Handler run = nullptr;
@@ -72,6 +83,8 @@ struct Routine {
   std::uint64_t frameAlignment = 16;
   Signature signature;
   std::optional<Failure> refusal;  // Why a routine that only a pointer can reach could not be decoded.
+
+  Row growthRow() const { return frameRow + 1; }  // Holds the bytes that alloca has added to the frame.
 };
 
 struct CallSite {
@@ -85,10 +98,14 @@ struct Code {
   std::vector<Routine> routines;  // The kernel comes first.
   std::unordered_map<std::uint64_t, std::size_t> routineAtAddress;
   std::vector<CallSite> callSites;
+  std::vector<Closure> closures;
   std::vector<std::pair<Row, std::uint64_t>> constants;
   Row rowCount = kFirstFreeRow;
   std::uint64_t staticSharedBytes = 0;
   std::uint64_t dynamicSharedStart = 0;
+  std::uint64_t parameterBytes = 0;
+  bool growsStack = false;
+  std::function<Outcome<Code>(std::uint64_t address)> compileKernelAt;  // For the launches that this kernel makes.
 };
 
 template <typename Visit>

@@ -1,10 +1,14 @@
 #pragma once
 
+#include <span>
+
 #include "backend/softgpu/exec/warp.h"
 
 namespace fargpu::soft {
 
-// The warps of one block with their shared memory and barriers. One object serves each block of a grid in turn.
+class Cluster;
+
+// The warps of one block with their shared memory and barriers.
 class ThreadBlock {
  public:
   static constexpr unsigned kBarriers = 16;
@@ -22,22 +26,22 @@ class ThreadBlock {
     void (*release)(const Arrival&, Tally);
   };
 
-  ThreadBlock(Launch& launch, Environment& environment);
+  ThreadBlock(Cluster& cluster, unsigned rank);
   ThreadBlock(const ThreadBlock&) = delete;
 
-  Outcome<> run(Extent position);
+  void start(Extent position);
+  bool finished() const;
 
-  const Launch& launch() const { return launch_; }
-  Environment& environment() const { return environment_; }
+  Cluster& cluster() const { return cluster_; }
+  unsigned rank() const { return rank_; }
   const Extent& position() const { return position_; }
-  Region regionAt(std::uint64_t address);
+  std::span<Warp> warps() { return warps_; }
+  std::span<std::byte> sharedMemory() { return shared_; }
+  Region sharedRegionAt(std::uint64_t address);
 
   // `expectedThreads` is zero to wait for every thread that has not exited.
   void arrive(unsigned barrier, unsigned expectedThreads, const Arrival& arrival, unsigned votes);
   void noteExit();
-
-  void fail(Failure failure);
-  bool faulted() const { return fault_.has_value(); }
 
  private:
   struct Barrier {
@@ -48,15 +52,13 @@ class ThreadBlock {
   };
 
   void openIfComplete(Barrier& barrier);
-  bool runRound();
 
-  Launch& launch_;
-  Environment& environment_;
+  Cluster& cluster_;
+  unsigned rank_;
   Extent position_;
   std::vector<std::byte> shared_;
   std::vector<Warp> warps_;
   std::array<Barrier, kBarriers> barriers_;
-  std::optional<Failure> fault_;
 };
 
 }  // namespace fargpu::soft

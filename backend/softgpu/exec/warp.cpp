@@ -17,7 +17,8 @@ constexpr std::uint32_t kNowhere = std::numeric_limits<std::uint32_t>::max();
 constexpr std::uint64_t kStackAllowance = 4;
 
 std::uint64_t localBytesPerThread(const Launch& launch) {
-  std::uint64_t bytes = launch.code->routines.size() > 1 ? kStackAllowance * launch.stackBytes : 0;
+  std::uint64_t bytes =
+      launch.code->routines.size() > 1 || launch.code->growsStack ? kStackAllowance * launch.stackBytes : 0;
   for (const Routine& routine : launch.code->routines) bytes += routine.frameBytes + routine.frameAlignment;
   return alignUp(bytes, alignof(std::max_align_t));
 }
@@ -30,9 +31,9 @@ LaneMask lanesSet(const Warp::Lanes& predicate) {
 
 }  // namespace
 
-Warp::Warp(ThreadBlock& block, unsigned index)
-    : block_(block), code_(*block.launch().code), index_(index), registers_(code_.rowCount) {
-  const Launch& launch = block.launch();
+Warp::Warp(Grid& grid, ThreadBlock& block, unsigned index)
+    : grid_(grid), block_(block), code_(*grid.launch().code), index_(index), registers_(code_.rowCount) {
+  const Launch& launch = grid.launch();
   const std::uint64_t first = std::uint64_t{index} * kLanes;
   const std::uint64_t threads = std::min<std::uint64_t>(kLanes, launch.block.volume() - first);
   present_ = kAllLanes >> (kLanes - threads);
@@ -52,18 +53,21 @@ void Warp::restart() {
   alive_ = present_;
   waiting_ = deferred_ = meeting_ = 0;
   counter_.fill(0);
+  row(kLastErrorRow) = row(code_.routines.front().growthRow()) = {};
   if (code_.routines.size() > 1) callStacks_.fill({});
 }
 
-void Warp::runSlice() {
-  wakeTime_ = {};
+bool Warp::runSlice() {
+  if (wakeTime_ != kAwake && wakeTime_ > Clock::now()) return false;
+  wakeTime_ = kAwake;
   turnsLeft_ = kLoopTurnsPerSlice;
-  while (runnable() != 0 && turnsLeft_ > 0 && !block_.faulted()) {
+  while (runnable() != 0 && turnsLeft_ > 0 && !grid_.faulted()) {
     chooseGroup();
     runGroup();
     if (turnsLeft_ <= 0) deferred_ |= group_;
     leaveGroup(group_, next_);
   }
+  return runnable() == 0;
 }
 
 void Warp::chooseGroup() {
@@ -164,10 +168,13 @@ void Warp::completeMeetings() {
   }
 }
 
-Region Warp::regionAt(std::uint64_t address) { return local_.holds(address, 1) ? local_ : block_.regionAt(address); }
+Region Warp::regionAt(std::uint64_t address) {
+  if (address - kSharedWindow < kWindowBytes) return block_.sharedRegionAt(address);
+  return address - kLocalWindow < kWindowBytes ? local_ : grid_.regionAt(address);
+}
 
 Region Warp::checkedRegion(unsigned lane, std::uint64_t address, std::uint64_t bytes) {
-  if (block_.faulted()) return {};
+  if (grid_.faulted()) return {};
   const bool aligned = address % bytes == 0;
   const Region region = regionAt(address);
   if (aligned && region.holds(address, bytes)) return region;
@@ -190,7 +197,7 @@ void Warp::fault(unsigned lane, CUresult code, std::string_view what) {
 }
 
 void Warp::fault(Failure failure) {
-  block_.fail(std::move(failure));
+  grid_.fail(std::move(failure));
   regroupAt_ = 0;
 }
 

@@ -1,9 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 
 #include "backend/softgpu/exec/call_stack.h"
-#include "backend/softgpu/exec/launch.h"
+#include "backend/softgpu/exec/grid.h"
 
 namespace fargpu::soft {
 
@@ -17,19 +18,23 @@ class Warp {
   using Clock = std::chrono::steady_clock;
   using Lanes = std::array<std::uint64_t, kLanes>;
 
-  Warp(ThreadBlock& block, unsigned index);
+  static constexpr Clock::time_point kAwake{};
+  static constexpr Clock::time_point kNever = Clock::time_point::max();
+
+  Warp(Grid& grid, ThreadBlock& block, unsigned index);
 
   void restart();
-  // Runs until every lane waits or has exited, or until it is another warp's turn.
-  void runSlice();
+  // Runs until every lane waits or has exited. False if it gives way before that.
+  bool runSlice();
 
+  Grid& grid() const { return grid_; }
   ThreadBlock& block() const { return block_; }
   const Code& code() const { return code_; }
   unsigned index() const { return index_; }
   const Extent& threadIndex(unsigned lane) const { return threadIndex_[lane]; }
   LaneMask alive() const { return alive_; }
   LaneMask runnable() const { return alive_ & ~waiting_; }
-  Clock::time_point wakeTime() const { return wakeTime_; }
+  Clock::time_point wakeTime() const { return runnable() == 0 ? kNever : wakeTime_; }
   Lanes& row(Row index) { return registers_[index]; }
   CallStack& callStack(unsigned lane) { return callStacks_[lane]; }
   const Region& localMemory() const { return local_; }
@@ -41,6 +46,8 @@ class Warp {
   void transfer(unsigned lane, std::uint32_t target) { leaveGroup(laneBit(lane), target); }
   void exit(LaneMask lanes);
   void sleep(std::chrono::nanoseconds duration);
+  // For lanes that are probably waiting in a loop: they give way when they next go round it.
+  void expectToSpin() { turnsLeft_ = std::min(turnsLeft_, 1); }
   void suspend(LaneMask lanes);
   void resume(LaneMask lanes);
 
@@ -70,6 +77,7 @@ class Warp {
   void completeMeetings();
   Region checkedRegion(unsigned lane, std::uint64_t address, std::uint64_t bytes);
 
+  Grid& grid_;
   ThreadBlock& block_;
   const Code& code_;
   unsigned index_;

@@ -9,16 +9,18 @@
 
 namespace fargpu::soft {
 
+inline U64 addressOf(Warp& warp, const Address& address, unsigned lane) {
+  return address.from(warp.row(address.row)[lane]);
+}
+
 // Calls visit(lane, T* data) for each lane's address, and stops at the first fault.
 template <typename T, typename Visit>
 void forEachAccess(Warp& warp, const Instruction& instruction, LaneMask lanes, std::uint64_t count, Visit visit) {
   const Warp::Lanes& base = warp.row(instruction.rows[0]);
-  const U64 offset = instruction.argument;
-  const U64 window = instruction.window;
-  const U64 mask = window == 0 ? ~U64{0} : kWindowBytes - 1;
+  const Address operand{.offset = instruction.argument, .window = instruction.window};
   const U64 bytes = sizeof(T) * count;
-  const auto addressOf = [&](unsigned lane) { return window + ((base[lane] + offset) & mask); };
-  Region region = warp.regionAt(addressOf(firstLane(lanes)));
+  const auto addressAt = [&](unsigned lane) { return operand.from(base[lane]); };
+  Region region = warp.regionAt(addressAt(firstLane(lanes)));
 
   // Usually a whole warp stays within one region, which a loop without branches can prove.
   if (lanes == kAllLanes) {
@@ -26,7 +28,7 @@ void forEachAccess(Warp& warp, const Instruction& instruction, LaneMask lanes, s
     U64 negativeIfOutside = 0;
     U64 addressBits = 0;
     for (unsigned lane = 0; lane < kLanes; ++lane) {
-      const U64 address = addressOf(lane);
+      const U64 address = addressAt(lane);
       offsets[lane] = address - region.start;
       negativeIfOutside |= offsets[lane] | (region.bytes - bytes - offsets[lane]);
       addressBits |= address;
@@ -41,7 +43,7 @@ void forEachAccess(Warp& warp, const Instruction& instruction, LaneMask lanes, s
   }
   for (; lanes != 0; lanes &= lanes - 1) {
     const unsigned lane = firstLane(lanes);
-    std::byte* data = warp.locate(region, lane, addressOf(lane), bytes);
+    std::byte* data = warp.locate(region, lane, addressAt(lane), bytes);
     if (data == nullptr) return;
     visit(lane, reinterpret_cast<T*>(data));
   }
@@ -51,15 +53,24 @@ inline void fence(Warp& /*warp*/, const Instruction& /*instruction*/, LaneMask /
   std::atomic_thread_fence(std::memory_order_seq_cst);
 }
 
+// What waits for another block usually polls with an acquiring access.
+inline void fenceAfterPoll(Warp& warp, const Instruction& /*instruction*/, LaneMask /*lanes*/) {
+  std::atomic_thread_fence(std::memory_order_acquire);
+  warp.expectToSpin();
+}
+
 inline void takeScope(Decoder& d) { d.takeAny({".cta", ".cluster", ".gpu", ".sys", ".gl"}); }
 
-// Emits an access to `address` with `rows` after it, between whatever fences its ordering needs. Cache hints mean
-// nothing here; a cache policy is the operand at `policyAt`.
-inline void emitAccess(Decoder& d, Handler handler, const Binding& address, const std::vector<Row>& rows,
-                       std::size_t policyAt) {
-  if (d.has(".L2::cache_hint")) d.operand(policyAt);
+// Cache hints mean nothing here. A cache policy is the last operand.
+inline void takeCacheHints(Decoder& d) {
+  if (d.has(".L2::cache_hint") && d.operandCount() > 0) d.operand(d.operandCount() - 1);
   d.takeStartingWith(".L1::");
   d.takeStartingWith(".L2::");
+}
+
+// Emits an access to `address` with `rows` after it, between whatever fences its ordering needs.
+inline void emitAccess(Decoder& d, Handler handler, const Address& address, const std::vector<Row>& rows) {
+  takeCacheHints(d);
   d.takeAny({".ca", ".cg", ".cs", ".lu", ".cv", ".wb", ".wt", ".nc", ".weak", ".volatile", ".relaxed", ".mmio"});
   takeScope(d);
   const bool both = d.take(".acq_rel");
@@ -69,7 +80,7 @@ inline void emitAccess(Decoder& d, Handler handler, const Binding& address, cons
   instruction.count = rows.size();
   instruction.argument = address.offset;
   instruction.window = address.window;
-  if (d.take(".acquire") || both) d.emit(fence);
+  if (d.take(".acquire") || both) d.emit(fenceAfterPoll);
 }
 
 }  // namespace fargpu::soft

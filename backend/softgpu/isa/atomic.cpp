@@ -1,9 +1,13 @@
 #include <algorithm>
 #include <cmath>
+#include <iterator>
+#include <mutex>
+#include <tuple>
 
 #include "backend/softgpu/isa/access.h"
-#include "backend/softgpu/isa/half.h"
+#include "backend/softgpu/isa/mbarrier.h"
 #include "backend/softgpu/isa/opcodes.h"
+#include "backend/softgpu/isa/small_float.h"
 
 namespace fargpu::soft {
 namespace {
@@ -55,11 +59,10 @@ U64 addSingle(U64 old, U64 b, U64 /*c*/) {
   return toBits(flush(flush(fromBits<float>(old)) + flush(fromBits<float>(b))));
 }
 
-template <bool kBrain>
+template <const SmallFloat& kFormat>
 U64 addHalves(U64 old, U64 b, U64 /*c*/) {
   const auto sum = [&](unsigned shift) {
-    return U64{toHalf(fromHalf(old >> shift, kBrain) + fromHalf(b >> shift, kBrain), kBrain, Rounding::kNearest)}
-           << shift;
+    return U64{kFormat.encode(kFormat.decode(old >> shift) + kFormat.decode(b >> shift))} << shift;
   };
   return sum(0) | sum(16);
 }
@@ -69,8 +72,9 @@ Handler takeFloatingUpdate(Decoder& d, Type type, Space space) {
   if (type == kF64) return update<U64, addDouble>;
   // PTX flushes subnormals in global memory, but not in shared memory.
   if (type == kF32) return space == Space::kShared ? update<U32, addSingle<false>> : update<U32, addSingle<true>>;
+  if (!type.isHalf()) return nullptr;
   d.take(".noftz");
-  return type.kind == Type::kBrainFloat ? updater<addHalves<true>>(type) : updater<addHalves<false>>(type);
+  return type.kind == Type::kBrainFloat ? updater<addHalves<kBrainHalf>>(type) : updater<addHalves<kHalf>>(type);
 }
 
 Handler takeIntegerUpdate(Decoder& d, Type type) {
@@ -91,23 +95,50 @@ Handler takeIntegerUpdate(Decoder& d, Type type) {
   return nullptr;
 }
 
-// `red` is `atom` without the result.
-template <bool kHasResult>
-void decodeAtomic(Decoder& d) {
-  const Type type = d.takeType();
-  const Space space = d.takeSpace();
-  std::size_t next = 0;
-  const Row result = kHasResult ? d.result(d.operand(next++)) : kDiscardRow;
-  const Binding address = d.address(next++, space);
-  const Row b = d.source(next++, type);
-  const Row c = d.has(".cas") ? d.source(next++, type) : kZeroRow;
-  const Handler handler = type.isFloating() ? takeFloatingUpdate(d, type, space) : takeIntegerUpdate(d, type);
-  emitAccess(d, handler, address, {result, b, c}, next);
+// Rows: the address, then two each for the result, the new value and, if kCompares, the value that it must replace.
+template <bool kCompares>
+void swapPair(Warp& warp, const Instruction& instruction, LaneMask lanes) {
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  forEachAccess<U64>(warp, instruction, lanes, 2, [&](unsigned lane, U64* data) {
+    const auto cell = [&](int row) -> U64& { return warp.row(instruction.rows[row])[lane]; };
+    const std::pair old(data[0], data[1]);
+    if (!kCompares || old == std::pair(cell(5), cell(6))) std::tie(data[0], data[1]) = std::pair(cell(3), cell(4));
+    std::tie(cell(1), cell(2)) = old;
+  });
 }
 
+void decodeWideAtomic(Decoder& d) {
+  const bool compares = d.take(".cas");
+  if (!compares && !d.take(".exch")) return d.refuse();
+  std::vector<Row> rows = d.results(d.operand(0), 2);
+  for (std::size_t at = compares ? 3 : 2; at >= 2; --at)
+    std::ranges::copy(d.sources(d.operand(at), kB64, 2), std::back_inserter(rows));
+  emitAccess(d, compares ? swapPair<true> : swapPair<false>, d.address(1, d.takeSpace()), rows);
+}
+
+// `red` is `atom` without the result. The elements of a vector are updated one by one.
+template <bool kHasResult>
+void decodeAtomic(Decoder& d) {
+  if (kHasResult && d.take(".b128")) return decodeWideAtomic(d);
+  const Type type = d.takeType();
+  const Space space = d.takeSpace();
+  const unsigned length = d.takeVectorLength();
+  std::size_t next = 0;
+  const std::vector<Row> results = kHasResult ? d.results(d.operand(next++), length) : std::vector(length, kDiscardRow);
+  Address address = d.address(next++, space);
+  const std::vector<Row> b = d.sources(d.operand(next++), type, length);
+  const Row c = d.has(".cas") ? d.source(next++, type) : kZeroRow;
+  const Handler handler = type.isFloating() ? takeFloatingUpdate(d, type, space) : takeIntegerUpdate(d, type);
+  for (unsigned at = 0; at < length; ++at, address.offset += type.bytes)
+    emitAccess(d, handler, address, {results[at], b[at], c});
+  if (d.take(".async") && d.take(".mbarrier::complete_tx::bytes"))
+    emitCompletion(d, d.address(next, space), type.bytes);
+}
+
+// The strongest fence does for all of them.
 void decodeFence(Decoder& d) {
-  takeScope(d);
-  d.takeAny({".sc", ".acq_rel", ".acquire", ".release"});
+  d.ignore();
   d.emit(fence);
 }
 

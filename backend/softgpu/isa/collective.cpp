@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "backend/softgpu/exec/thread_block.h"
+#include "backend/softgpu/exec/cluster.h"
 #include "backend/softgpu/isa/lanewise.h"
 #include "backend/softgpu/isa/opcodes.h"
 
@@ -142,12 +142,21 @@ void enterBarrier(Warp& warp, const Instruction& instruction, LaneMask lanes) {
                       std::popcount(ayes));
 }
 
+void decodeClusterBarrier(Decoder& d) {
+  d.takeAny({".release", ".relaxed", ".acquire"});
+  if (d.take(".arrive")) {
+    d.emit([](Warp& warp, const Instruction&, LaneMask lanes) { warp.block().cluster().arrive(warp, lanes); });
+  } else if (d.take(".wait")) {
+    d.emit([](Warp& warp, const Instruction&, LaneMask lanes) { warp.block().cluster().wait(warp, lanes); });
+  } else {
+    d.refuse();
+  }
+}
+
 void decodeBarrier(Decoder& d) {
   d.takeAny({".cta", ".aligned"});
-  if (d.take(".warp") && d.take(".sync")) {
-    d.emit(meet, {kDiscardRow, kDiscardRow, d.source(0, kB32)}).inner = [](Warp&, const Instruction&, LaneMask) {};
-    return;
-  }
+  if (d.take(".warp") && d.take(".sync")) return emitWarpBarrier(d, d.source(0, kB32));
+  if (d.take(".cluster")) return decodeClusterBarrier(d);
   const int mode = d.takeOneOf({".popc", ".and", ".or", ".sync", ".arrive"});
   if (mode == Decoder::kNone) return d.refuse();
   const bool reduces = mode < kWait && d.take(".red");
@@ -165,6 +174,13 @@ constexpr Opcode kCollectiveOpcodes[] = {
 };
 
 }  // namespace
+
+void emitWarpBarrier(Decoder& d, Row members) {
+  const Handler waitUnlessTogether = [](Warp& warp, const Instruction& instruction, LaneMask lanes) {
+    if (lanes != warp.alive()) meet(warp, instruction, lanes);
+  };
+  d.emit(waitUnlessTogether, {kDiscardRow, kDiscardRow, members}).inner = [](Warp&, const Instruction&, LaneMask) {};
+}
 
 std::span<const Opcode> collectiveOpcodes() { return kCollectiveOpcodes; }
 

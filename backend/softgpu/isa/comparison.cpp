@@ -83,7 +83,7 @@ void decodeSet(Decoder& d) {
   Comparison comparison(d, type);
   U64 truth = ~U64{0};
   if (resultType == kF32) truth = toBits(1.0F);
-  if (resultType.isHalf()) truth = toHalf(1, resultType.kind == Type::kBrainFloat, Rounding::kNearest);
+  if (resultType.isHalf()) truth = halfFormat(resultType).encode(1);
   d.assign(forEachPart(d, type, [&](unsigned part) {
     return d.compute(kSelect, {d.constant(truth), kZeroRow, comparison.outcome(part)});
   }));

@@ -80,7 +80,7 @@ void decodeCall(Decoder& d) {
   if (next < d.operandCount()) d.operand(next);
 
   const Program::Symbol* symbol = kernel.program().resolve(routine.symbol().module, target.name);
-  if (const Handler builtin = symbol == nullptr ? builtinNamed(target.name) : nullptr) {
+  if (const Handler builtin = builtinNamed(target.name, symbol != nullptr)) {
     d.emit(builtin);
   } else {
     d.emit(call, {d.source(target, kB64)});
@@ -92,6 +92,33 @@ void decodeCall(Decoder& d) {
   }
   d.latest().argument = kernel.code().callSites.size();
   kernel.code().callSites.push_back(std::move(site));
+}
+
+void decodeStackAllocation(Decoder& d) {
+  const Type type = d.takeType();
+  const Row result = d.result(d.operand(0));
+  const Row size = d.source(1, type);
+  const U64 alignment = d.operandCount() > 2 ? d.operand(2).literal.bits : 8;
+  if (!std::has_single_bit(alignment)) return d.refuse();
+  d.routine().kernel().code().growsStack = true;
+  d.emitClosure([=, index = d.routine().index()](Warp& warp, LaneMask lanes) {
+    const Routine& owner = warp.code().routines[index];
+    forEachLane(lanes, [&](unsigned lane) {
+      const U64 bytes = warp.row(size)[lane] & lowBits(type.bits());
+      const U64 address = reserveStack(warp, lane, owner, bytes, alignment);
+      warp.row(owner.growthRow())[lane] = address + bytes - warp.row(owner.frameRow)[lane] - owner.frameBytes;
+      warp.row(result)[lane] = address;
+    });
+  });
+}
+
+void decodeStackSave(Decoder& d) {
+  d.takeType();
+  d.assign(d.routine().growthRow());
+}
+
+void decodeStackRestore(Decoder& d) {
+  d.emit(kAnd, {d.routine().growthRow(), d.source(0, d.takeType()), d.constant(kWindowBytes - 1)});
 }
 
 void decodeExit(Decoder& d) {
@@ -121,8 +148,17 @@ void sleep(Warp& warp, const Instruction& instruction, LaneMask lanes) {
 void decodeSleep(Decoder& d) { d.emit(sleep, {d.source(0, d.takeType())}); }
 
 constexpr Opcode kControlOpcodes[] = {
-    {"bra", decodeBranch}, {"brx", decodeIndexedBranch}, {"call", decodeCall},  {"ret", decodeReturn},
-    {"exit", decodeExit},  {"trap", decodeTrap},         {"brkpt", decodeTrap}, {"nanosleep", decodeSleep},
+    {"bra", decodeBranch},
+    {"brx", decodeIndexedBranch},
+    {"call", decodeCall},
+    {"ret", decodeReturn},
+    {"exit", decodeExit},
+    {"trap", decodeTrap},
+    {"brkpt", decodeTrap},
+    {"nanosleep", decodeSleep},
+    {"alloca", decodeStackAllocation},
+    {"stacksave", decodeStackSave},
+    {"stackrestore", decodeStackRestore},
 };
 
 }  // namespace

@@ -96,7 +96,57 @@ Row packIntegers(Decoder& d, Type to, Type from) {
   return to.bytes == 2 ? both : d.compute(kJoin, {both, d.source(3, d.takeType()), d.constant(16)});
 }
 
+// The formats of under 16 bits, which come only in pairs.
+struct TinyPair {
+  std::string_view name;
+  SmallFloat format;
+  unsigned bitsEach;
+};
+constexpr TinyPair kTinyPairs[] = {{".e4m3x2", kE4M3, 8},
+                                   {".e5m2x2", kE5M2, 8},
+                                   {".e2m3x2", {2, 3, SmallFloat::kNeither}, 8},
+                                   {".e3m2x2", {3, 2, SmallFloat::kNeither}, 8},
+                                   {".e2m1x2", {2, 1, SmallFloat::kNeither}, 4}};
+
+Row convertTinyPair(Decoder& d, const TinyPair& pair, bool isSource) {
+  const Type other = d.takeType();
+  const FloatStyle style = takeFloatStyle(d);
+  const Row which = d.constant(&pair - kTinyPairs);
+  if (other != kF32 && !(other.isHalf() && other.paired)) d.refuse();
+  if (isSource) {
+    const Handler decode =
+        lanewise([](U64 a, U64 shift, U64 index) { return kTinyPairs[index].format.decode(a >> shift); });
+    return forEachPart(d, other, [&](U64 part) {
+      return packFloat(d, d.compute(decode, {d.source(1, kB32), d.constant(part * pair.bitsEach), which}), other,
+                       style);
+    });
+  }
+  const auto encoded = [&](unsigned part) {
+    const Row value =
+        other.paired ? unpackFloat(d, d.source(1, other), other, part, false) : toDouble(d, 2 - part, other, false);
+    return d.compute(
+        lanewise([](double a, U64 index) { return kTinyPairs[index].format.encode(a, Rounding::kNearest, true); }),
+        {packFloat(d, value, kF64, style), which});
+  };
+  return d.compute(kJoin, {encoded(0), encoded(1), d.constant(pair.bitsEach)});
+}
+
+Row floatToTensorFloat(Decoder& d) {
+  FloatStyle style = takeFloatStyle(d);
+  if (d.take(".rna")) style.rounding = Rounding::kNearestAway;
+  const Handler encode = lanewise([](double a, Rounding rounding, bool finite) {
+    return kTensorFloat.encode(a, rounding, finite) << kTensorFloatShift;
+  });
+  return d.compute(encode, {packFloat(d, toDouble(d, 1, d.takeType(), false), kF64, style),
+                            d.constant(toBits(style.rounding)), d.constant(style.stayFinite)});
+}
+
 void decodeConvert(Decoder& d) {
+  for (const TinyPair& pair : kTinyPairs) {
+    const bool isSource = d.endsWith(pair.name);
+    if (d.take(pair.name)) return d.assign(convertTinyPair(d, pair, isSource));
+  }
+  if (d.take(".tf32")) return d.assign(floatToTensorFloat(d));
   const Type to = d.takeType();
   const Type from = d.takeType();
   if (from.paired || (to.paired && from != kF32)) return d.refuse();

@@ -21,21 +21,40 @@ Row flushSubnormal(Decoder& d, Row bits, Type element) {
   return d.compute(flush, {bits, d.constant((sign - 1) & ~lowBits(fractionBits)), d.constant(sign)});
 }
 
+template <const SmallFloat& kFormat>
+Row unpackHalf(Decoder& d, Row bits) {
+  return d.compute(lanewise([](U64 a) { return kFormat.decode(a); }), {bits});
+}
+
+template <const SmallFloat& kFormat>
+Row packHalf(Decoder& d, Row value, const FloatStyle& style) {
+  if (style.rounding == Rounding::kNearest && !style.stayFinite) {
+    return d.compute(lanewise([](double a) { return kFormat.encode(a); }), {value});
+  }
+  return d.compute(
+      lanewise([](double a, Rounding rounding, bool finite) { return kFormat.encode(a, rounding, finite); }),
+      {value, d.constant(toBits(style.rounding)), d.constant(style.stayFinite)});
+}
+
 }  // namespace
 
 FloatStyle takeFloatStyle(Decoder& d) {
   return {.rounding = static_cast<Rounding>(std::max(d.takeOneOf({".rn", ".rz", ".rm", ".rp"}), 0)),
           .flush = d.take(".ftz"),
           .saturate = d.take(".sat"),
-          .rectify = d.take(".relu")};
+          .rectify = d.take(".relu"),
+          .stayFinite = d.take(".satfinite")};
+}
+
+Row partOf(Decoder& d, Row bits, Type type, unsigned part) {
+  return part == 0 ? bits : d.compute(kShiftDown, {bits, d.constant(type.element().bits())});
 }
 
 Row unpackFloat(Decoder& d, Row bits, Type type, unsigned part, bool flush) {
-  if (part == 1) bits = d.compute(kShiftDown, {bits, d.constant(16)});
+  bits = partOf(d, bits, type, part);
   if (flush) bits = flushSubnormal(d, bits, type.element());
   if (!type.isHalf()) return bits;
-  return d.compute(lanewise([](U16 a, bool brain) { return fromHalf(a, brain); }),
-                   {bits, d.constant(type.kind == Type::kBrainFloat)});
+  return type.kind == Type::kBrainFloat ? unpackHalf<kBrainHalf>(d, bits) : unpackHalf<kHalf>(d, bits);
 }
 
 Row packFloat(Decoder& d, Row value, Type type, const FloatStyle& style) {
@@ -44,8 +63,7 @@ Row packFloat(Decoder& d, Row value, Type type, const FloatStyle& style) {
   }
   if (style.rectify) value = d.compute(forFloats(type, []<typename T>(T a) { return a <= 0 ? T{0} : a; }), {value});
   if (type.isHalf()) {
-    value = d.compute(lanewise([](double a, bool brain, Rounding rounding) { return toHalf(a, brain, rounding); }),
-                      {value, d.constant(type.kind == Type::kBrainFloat), d.constant(toBits(style.rounding))});
+    value = type.kind == Type::kBrainFloat ? packHalf<kBrainHalf>(d, value, style) : packHalf<kHalf>(d, value, style);
   }
   return style.flush ? flushSubnormal(d, value, type.element()) : value;
 }

@@ -4,8 +4,8 @@
 // In between, a value is in its working form: a float for f32, and a double for every other type.
 
 #include "backend/softgpu/decode/decoder.h"
-#include "backend/softgpu/isa/half.h"
 #include "backend/softgpu/isa/lanewise.h"
+#include "backend/softgpu/isa/small_float.h"
 
 namespace fargpu::soft {
 
@@ -14,10 +14,13 @@ struct FloatStyle {
   bool flush = false;
   bool saturate = false;
   bool rectify = false;
+  bool stayFinite = false;
 };
 
 FloatStyle takeFloatStyle(Decoder& d);
 
+// The bits of one half of a pair, for `part` 0 or 1, or of any other value for `part` 0.
+Row partOf(Decoder& d, Row bits, Type type, unsigned part);
 // The working form of `bits`, or of its upper half for `part` 1 of a pair.
 Row unpackFloat(Decoder& d, Row bits, Type type, unsigned part, bool flush);
 // The bits of one value of `type`, or of one half of a pair.
@@ -29,7 +32,7 @@ Row computeRounded(Decoder& d, Handler handler, const std::vector<Row>& inputs, 
 template <typename ComputePart>
 Row forEachPart(Decoder& d, Type type, ComputePart computePart) {
   const Row low = computePart(0U);
-  return type.paired ? d.compute(kJoin, {low, computePart(1U), d.constant(16)}) : low;
+  return type.paired ? d.compute(kJoin, {low, computePart(1U), d.constant(type.element().bits())}) : low;
 }
 
 }  // namespace fargpu::soft

@@ -24,28 +24,10 @@ void decodePlain(Decoder& d) {
   applyFloating(d, type, forFloats(type, kLambda), kInputs);
 }
 
-#ifdef __x86_64__
-// Baseline x86-64 has no fused multiply-add, and a library call for each lane would dominate matrix kernels.
-template <Handler kHandler>
-[[gnu::target("fma"), gnu::flatten]] void withFmaInstructions(Warp& warp, const Instruction& instruction,
-                                                              LaneMask lanes) {
-  kHandler(warp, instruction, lanes);
-}
-#endif
-
-template <typename T>
-Handler fusedMultiplyAdd() {
-  constexpr Handler kPortable = lanewise([](T a, T b, T c) { return std::fma(a, b, c); });
-#ifdef __x86_64__
-  if (__builtin_cpu_supports("fma")) return withFmaInstructions<kPortable>;
-#endif
-  return kPortable;
-}
-
 void decodeFusedMultiplyAdd(Decoder& d) {
   const Type type = d.takeType();
-  Handler fused = type == kF32 ? fusedMultiplyAdd<float>() : fusedMultiplyAdd<double>();
-  if (type.isHalf()) fused = lanewise([](double a, double b, double c) { return sumRoundedToOdd(a * b, c); });
+  const Handler fused = type.isHalf() ? lanewise([](double a, double b, double c) { return sumRoundedToOdd(a * b, c); })
+                                      : forFloats(type, []<typename T>(T a, T b, T c) { return std::fma(a, b, c); });
   applyFloating(d, type, fused, 3);
 }
 
@@ -56,10 +38,23 @@ constexpr auto kExtreme = []<typename T>(T a, T b) {
   return (a == b ? std::signbit(a) : a < b) == kGreatest ? b : a;
 };
 
+template <bool kGreatest, bool kKeepsNan>
+void decodeExtremeOf(Decoder& d) {
+  if (d.take(".xorsign") && d.take(".abs")) {
+    return decodePlain<2, []<typename T>(T a, T b) {
+      return std::copysign(kExtreme<kGreatest, kKeepsNan>(std::abs(a), std::abs(b)),
+                           std::signbit(a) == std::signbit(b) ? T{1} : T{-1});
+    }>(d);
+  }
+  if (d.operandCount() < 4) return decodePlain<2, kExtreme<kGreatest, kKeepsNan>>(d);
+  decodePlain<3, []<typename T>(T a, T b, T c) {
+    return kExtreme<kGreatest, kKeepsNan>(kExtreme<kGreatest, kKeepsNan>(a, b), c);
+  }>(d);
+}
+
 template <bool kGreatest>
 void decodeFloatExtreme(Decoder& d) {
-  if (d.take(".NaN")) return decodePlain<2, kExtreme<kGreatest, true>>(d);
-  decodePlain<2, kExtreme<kGreatest, false>>(d);
+  return d.take(".NaN") ? decodeExtremeOf<kGreatest, true>(d) : decodeExtremeOf<kGreatest, false>(d);
 }
 
 void decodeCopySign(Decoder& d) {

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "backend/softgpu/isa/lanewise.h"
+#include "backend/softgpu/isa/float_steps.h"
 #include "backend/softgpu/isa/opcodes.h"
 
 namespace fargpu::soft {
@@ -26,13 +26,18 @@ void addWithCarry(Decoder& d, Type type, Row a, Row b, Row carry) {
   d.assign(sum);
 }
 
+std::vector<Row> partsOfOperands(Decoder& d, Type type, unsigned part) {
+  return {partOf(d, d.source(1, type), type, part), partOf(d, d.source(2, type), type, part)};
+}
+
 template <bool kTakesCarry>
 void decodeAdd(Decoder& d) {
   const Type type = d.takeType();
   if (kTakesCarry || d.has(".cc")) {
     return addWithCarry(d, type, d.source(1, type), d.source(2, type), kTakesCarry ? kCarryRow : kZeroRow);
   }
-  d.apply(type == kS32 && d.take(".sat") ? kSaturatingAdd : kAdd, {type, type});
+  const Handler add = type == kS32 && d.take(".sat") ? kSaturatingAdd : kAdd;
+  d.assign(forEachPart(d, type, [&](unsigned part) { return d.compute(add, partsOfOperands(d, type, part)); }));
 }
 
 template <bool kTakesCarry>
@@ -128,10 +133,13 @@ void decodeSumOfDifference(Decoder& d) {
 template <bool kGreatest>
 void decodeExtreme(Decoder& d) {
   const Type type = d.takeType();
-  const Handler greater = forIntegers(type, []<typename T>(T a, T b) { return std::max(a, b); });
-  const Handler lesser = forIntegers(type, []<typename T>(T a, T b) { return std::min(a, b); });
-  const Row extreme = d.compute(kGreatest ? greater : lesser, {d.source(1, type), d.source(2, type)});
-  d.assign(d.take(".relu") ? d.compute(greater, {extreme, kZeroRow}) : extreme);
+  const Handler greater = forIntegers(type.element(), []<typename T>(T a, T b) { return std::max(a, b); });
+  const Handler lesser = forIntegers(type.element(), []<typename T>(T a, T b) { return std::min(a, b); });
+  const bool rectifies = d.take(".relu");
+  d.assign(forEachPart(d, type, [&](unsigned part) {
+    const Row extreme = d.compute(kGreatest ? greater : lesser, partsOfOperands(d, type, part));
+    return rectifies ? d.compute(greater, {extreme, kZeroRow}) : extreme;
+  }));
 }
 
 // dp4a and dp2a: the parts of `a` times as many bytes of `b`, added to `c`.

@@ -6,6 +6,7 @@
 #include <bit>
 #include <type_traits>
 
+#include "backend/softgpu/exec/vectorized.h"
 #include "backend/softgpu/exec/warp.h"
 #include "backend/softgpu/ptx/type.h"
 
@@ -79,13 +80,13 @@ struct Lanewise<kMethod> {
 
 template <typename Lambda>
 constexpr Handler lanewise(Lambda /*lambda*/) {
-  return Lanewise<&Lambda::operator()>::run;
+  return vectorized<Lanewise<&Lambda::operator()>::run>;
 }
 
 // The rest take a lambda of the form `[]<typename T>(T a, ...)`, and return null for a type that they do not cover.
 template <typename T, typename Lambda>
 constexpr Handler lanewiseAs(Lambda /*lambda*/) {
-  return Lanewise<&Lambda::template operator()<T>>::run;
+  return vectorized<Lanewise<&Lambda::template operator()<T>>::run>;
 }
 
 template <typename Lambda>
@@ -105,7 +106,7 @@ Handler forIntegers(Type type, Lambda lambda) {
 // Half precision is computed in double precision; see float_steps.h.
 template <typename Lambda>
 Handler forFloats(Type type, Lambda lambda) {
-  return type == kF32 ? lanewiseAs<float>(lambda) : lanewiseAs<double>(lambda);
+  return type.element() == kF32 ? lanewiseAs<float>(lambda) : lanewiseAs<double>(lambda);
 }
 
 // These give the right low bits for every integer type, whatever lies above.

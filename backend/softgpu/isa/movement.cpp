@@ -1,4 +1,5 @@
 #include "backend/softgpu/isa/access.h"
+#include "backend/softgpu/isa/mbarrier.h"
 #include "backend/softgpu/isa/opcodes.h"
 
 namespace fargpu::soft {
@@ -42,14 +43,23 @@ Handler storer(Type type) {
   return kStorers[std::countr_zero(type.bytes)];
 }
 
+// The type and length of what an instruction moves. A .b128 is two .b64.
+std::pair<Type, unsigned> takeMovedShape(Decoder& d) {
+  if (d.take(".b128")) return {kB64, 2};
+  return {d.takeType(), d.takeVectorLength()};
+}
+
 void decodeLoad(Decoder& d) {
-  const Type type = d.takeType();
-  emitAccess(d, loader(type), d.address(1, d.takeSpace()), d.results(d.operand(0), d.takeVectorLength()), 2);
+  const auto [type, length] = takeMovedShape(d);
+  emitAccess(d, loader(type), d.address(1, d.takeSpace()), d.results(d.operand(0), length));
 }
 
 void decodeStore(Decoder& d) {
-  const Type type = d.takeType();
-  emitAccess(d, storer(type), d.address(0, d.takeSpace()), d.sources(d.operand(1), type, d.takeVectorLength()), 2);
+  const auto [type, length] = takeMovedShape(d);
+  const bool signals = d.take(".async") && d.take(".mbarrier::complete_tx::bytes");
+  const Space space = d.takeSpace();
+  emitAccess(d, storer(type), d.address(0, space), d.sources(d.operand(1), type, length));
+  if (signals) emitCompletion(d, d.address(2, space), U64{type.bytes} * length);
 }
 
 // The number of parts in an operand such as {a, b}, or in a vector register.
@@ -68,8 +78,8 @@ void moveVector(Decoder& d, Type type, unsigned length) {
 }
 
 void decodeMove(Decoder& d) {
-  const Type type = d.takeType();
-  if (const unsigned length = d.takeVectorLength(); length > 1) return moveVector(d, type, length);
+  const auto [type, length] = takeMovedShape(d);
+  if (length > 1) return moveVector(d, type, length);
   const unsigned resultParts = partsOf(d, d.operand(0));
   const unsigned sourceParts = partsOf(d, d.operand(1));
   const unsigned parts = resultParts * sourceParts;
@@ -97,18 +107,43 @@ void decodeConvertAddress(Decoder& d) {
   d.assign(shift == 0 ? address : d.compute(kAdd, {address, d.constant(shift)}));
 }
 
+Row ownRank(Decoder& d) { return d.compute(findSpecialRegister("%cluster_ctarank", {}), {}); }
+
+// The rank in its cluster of the block whose shared memory `address` lies in.
+Row rankAt(Decoder& d, Row address) {
+  const Handler rank = lanewise([](U32 a, U32 own) { return a < kSharedSpacing ? own : a / kSharedSpacing - 1; });
+  return d.compute(rank, {address, ownRank(d)});
+}
+
+void decodeRankAt(Decoder& d) {
+  d.takeSpace();
+  d.assign(rankAt(d, d.source(1, d.takeType())));
+}
+
+void decodeMapAddress(Decoder& d) {
+  d.takeSpace();
+  d.apply(lanewise([](U64 address, U32 rank) { return sharedAddressIn(rank, address); }), {d.takeType(), kB32});
+}
+
 void decodeIsInSpace(Decoder& d) {
+  const bool wholeCluster = d.has(".shared::cluster");
   const Space space = d.takeSpace();
   if (space == Space::kConst) return d.refuse();  // Constants lie among the globals here.
   const U64 window = space == Space::kParam ? kParamWindow : d.windowOf(space);
-  d.assign(d.compute(lanewise([](U64 address, U64 start, U64 bytes) { return address - start < bytes; }),
-                     {d.source(1, kB64), d.constant(window), d.constant(window == 0 ? kSharedWindow : kWindowBytes)}));
+  const Row address = d.source(1, kB64);
+  const Row inside = d.compute(lanewise([](U64 a, U64 start, U64 bytes) { return a - start < bytes; }),
+                               {address, d.constant(window), d.constant(window == 0 ? kSharedWindow : kWindowBytes)});
+  if (space != Space::kShared || wholeCluster) return d.assign(inside);
+  d.assign(d.compute(lanewise([](bool shared, U32 rank, U32 own) { return shared && rank == own; }),
+                     {inside, rankAt(d, address), ownRank(d)}));
 }
 
-void decodePrefetch(Decoder& d) {
-  d.takeStartingWith(".");
-  d.operand(0);
+void decodeCachePolicy(Decoder& d) {
+  d.assign(kZeroRow);
+  d.ignore();
 }
+
+void decodeHint(Decoder& d) { d.ignore(); }
 
 constexpr Opcode kMovementOpcodes[] = {
     {"mov", decodeMove},
@@ -117,8 +152,16 @@ constexpr Opcode kMovementOpcodes[] = {
     {"st", decodeStore},
     {"cvta", decodeConvertAddress},
     {"isspacep", decodeIsInSpace},
-    {"prefetch", decodePrefetch},
-    {"prefetchu", decodePrefetch},
+    {"mapa", decodeMapAddress},
+    {"getctarank", decodeRankAt},
+    {"createpolicy", decodeCachePolicy},
+    {"prefetch", decodeHint},
+    {"prefetchu", decodeHint},
+    {"applypriority", decodeHint},
+    {"discard", decodeHint},
+    {"setmaxnreg", decodeHint},
+    {"pmevent", decodeHint},
+    {"griddepcontrol", decodeHint},  // A grid starts only once the one before it has ended.
 };
 
 }  // namespace

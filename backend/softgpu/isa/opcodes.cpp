@@ -8,7 +8,8 @@ DecodeFunction findOpcode(const Operation& operation) {
       !operation.modifiers.empty() && typeNamed(operation.modifiers.back()).value_or(kB32).isFloating();
   for (const std::span<const Opcode> family :
        {floating ? floatingOpcodes() : integerOpcodes(), movementOpcodes(), bitOpcodes(), comparisonOpcodes(),
-        conversionOpcodes(), controlOpcodes(), atomicOpcodes(), collectiveOpcodes()}) {
+        conversionOpcodes(), controlOpcodes(), atomicOpcodes(), collectiveOpcodes(), mbarrierOpcodes(),
+        asyncCopyOpcodes(), textureOpcodes(), matrixOpcodes(), videoOpcodes()}) {
     for (const Opcode& opcode : family) {
       if (opcode.name == operation.opcode) return opcode.decode;
     }

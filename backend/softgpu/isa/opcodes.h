@@ -23,9 +23,18 @@ std::span<const Opcode> movementOpcodes();
 std::span<const Opcode> atomicOpcodes();
 std::span<const Opcode> controlOpcodes();
 std::span<const Opcode> collectiveOpcodes();
+std::span<const Opcode> mbarrierOpcodes();
+std::span<const Opcode> asyncCopyOpcodes();
+std::span<const Opcode> textureOpcodes();
+std::span<const Opcode> matrixOpcodes();
+std::span<const Opcode> videoOpcodes();
 
-// Both return null for what is not implemented.
+// Each returns nothing for what is not implemented.
 DecodeFunction findOpcode(const Operation& operation);
 Handler findSpecialRegister(std::string_view name, std::string_view component);
+std::optional<std::uint64_t> findSpecialConstant(std::string_view name);
+
+// The step of bar.warp.sync.
+void emitWarpBarrier(Decoder& d, Row members);
 
 }  // namespace fargpu::soft

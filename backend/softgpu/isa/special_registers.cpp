@@ -1,4 +1,4 @@
-#include "backend/softgpu/exec/thread_block.h"
+#include "backend/softgpu/exec/cluster.h"
 #include "backend/softgpu/hardware.h"
 #include "backend/softgpu/isa/lanewise.h"
 #include "backend/softgpu/isa/opcodes.h"
@@ -12,31 +12,42 @@ void perLane(Warp& warp, const Instruction& instruction, LaneMask lanes) {
   forEachLane(lanes, [&](unsigned lane) { output[lane] = kRead(warp, lane); });
 }
 
+// For a value that all lanes of a warp share.
+template <U64 (*kRead)(const Warp&)>
+void perWarp(Warp& warp, const Instruction& instruction, LaneMask lanes) {
+  Warp::Lanes& output = warp.row(instruction.rows[0]);
+  const U64 value = kRead(warp);
+  if (lanes == kAllLanes) return output.fill(value);
+  forEachLane(lanes, [&](unsigned lane) { output[lane] = value; });
+}
+
 template <typename Clock, unsigned kShift>
-void readClock(Warp& warp, const Instruction& instruction, LaneMask lanes) {
-  const U64 now = std::chrono::nanoseconds(Clock::now().time_since_epoch()).count();
-  forEachLane(lanes, [&](unsigned lane) { warp.row(instruction.rows[0])[lane] = now >> kShift; });
+U64 clockTicks(const Warp& /*warp*/) {
+  return std::chrono::nanoseconds(Clock::now().time_since_epoch()).count() >> kShift;
 }
 
 template <U32 Extent::* kAxis>
 struct Along {
   static U64 thread(const Warp& warp, unsigned lane) { return warp.threadIndex(lane).*kAxis; }
-  static U64 threads(const Warp& warp, unsigned /*lane*/) { return warp.block().launch().block.*kAxis; }
-  static U64 block(const Warp& warp, unsigned /*lane*/) { return warp.block().position().*kAxis; }
-  static U64 blocks(const Warp& warp, unsigned /*lane*/) { return warp.block().launch().grid.*kAxis; }
+  static U64 threads(const Warp& warp) { return warp.grid().launch().block.*kAxis; }
+  static U64 block(const Warp& warp) { return warp.block().position().*kAxis; }
+  static U64 blocks(const Warp& warp) { return warp.grid().launch().grid.*kAxis; }
+  static U64 cluster(const Warp& warp) { return warp.block().cluster().position().*kAxis; }
+  static U64 clusters(const Warp& warp) { return warp.grid().clusterCount().*kAxis; }
+  static U64 clusterSize(const Warp& warp) { return warp.grid().clusterSize().*kAxis; }
+  static U64 blockInCluster(const Warp& warp) { return block(warp) % clusterSize(warp); }
 
   static Handler find(std::string_view name) {
     if (name == "%tid") return perLane<thread>;
-    if (name == "%ntid") return perLane<threads>;
-    if (name == "%ctaid") return perLane<block>;
-    return name == "%nctaid" ? perLane<blocks> : nullptr;
+    if (name == "%ntid") return perWarp<threads>;
+    if (name == "%ctaid") return perWarp<block>;
+    if (name == "%nctaid") return perWarp<blocks>;
+    if (name == "%clusterid") return perWarp<cluster>;
+    if (name == "%nclusterid") return perWarp<clusters>;
+    if (name == "%cluster_ctaid") return perWarp<blockInCluster>;
+    return name == "%cluster_nctaid" ? perWarp<clusterSize> : nullptr;
   }
 };
-
-template <U64 kValue>
-U64 fixed(const Warp& /*warp*/, unsigned /*lane*/) {
-  return kValue;
-}
 
 template <bool kBelow, bool kSelf, bool kAbove>
 U64 laneMask(const Warp& /*warp*/, unsigned lane) {
@@ -44,34 +55,65 @@ U64 laneMask(const Warp& /*warp*/, unsigned lane) {
 }
 
 U64 laneIndex(const Warp& /*warp*/, unsigned lane) { return lane; }
-U64 warpIndex(const Warp& warp, unsigned /*lane*/) { return warp.index(); }
-U64 dynamicShared(const Warp& warp, unsigned /*lane*/) { return warp.block().launch().dynamicSharedBytes; }
-U64 totalShared(const Warp& warp, unsigned lane) { return warp.code().dynamicSharedStart + dynamicShared(warp, lane); }
+U64 warpIndex(const Warp& warp) { return warp.index(); }
+U64 dynamicShared(const Warp& warp) { return warp.grid().launch().dynamicSharedBytes; }
+U64 aggregateShared(const Warp& warp) { return warp.code().dynamicSharedStart + dynamicShared(warp); }
+U64 totalShared(const Warp& warp) { return aggregateShared(warp) - hardware::kReservedSharedBytes; }
+U64 rankInCluster(const Warp& warp) { return warp.block().rank(); }
+U64 blocksInCluster(const Warp& warp) { return warp.grid().clusterSize().volume(); }
+U64 hasClusters(const Warp& warp) { return toBits(warp.grid().launch().cluster.has_value()); }
+
+template <unsigned kShift>
+U64 gridWorkspace(const Warp& warp) {
+  return warp.grid().launch().cooperative ? Grid::kWorkspace >> kShift : 0;
+}
 
 static_assert(hardware::kClockKilohertz == 1'000'000, "%clock counts nanoseconds");
 
 constexpr std::pair<std::string_view, Handler> kScalars[] = {
     {"%laneid", perLane<laneIndex>},
-    {"%warpid", perLane<warpIndex>},
-    {"%nwarpid", perLane<fixed<hardware::kThreadsPerMultiprocessor / kLanes>>},
-    {"%smid", perLane<fixed<0>>},
-    {"%nsmid", perLane<fixed<hardware::kMultiprocessors>>},
+    {"%warpid", perWarp<warpIndex>},
     {"%lanemask_eq", perLane<laneMask<false, true, false>>},
     {"%lanemask_lt", perLane<laneMask<true, false, false>>},
     {"%lanemask_le", perLane<laneMask<true, true, false>>},
     {"%lanemask_gt", perLane<laneMask<false, false, true>>},
     {"%lanemask_ge", perLane<laneMask<false, true, true>>},
-    {"%dynamic_smem_size", perLane<dynamicShared>},
-    {"%total_smem_size", perLane<totalShared>},
-    {"%clock", readClock<std::chrono::steady_clock, 0>},
-    {"%clock64", readClock<std::chrono::steady_clock, 0>},
-    {"%clock_hi", readClock<std::chrono::steady_clock, 32>},
-    {"%globaltimer", readClock<std::chrono::system_clock, 0>},
-    {"%globaltimer_lo", readClock<std::chrono::system_clock, 0>},
-    {"%globaltimer_hi", readClock<std::chrono::system_clock, 32>},
+    {"%dynamic_smem_size", perWarp<dynamicShared>},
+    {"%total_smem_size", perWarp<totalShared>},
+    {"%aggr_smem_size", perWarp<aggregateShared>},
+    {"%cluster_ctarank", perWarp<rankInCluster>},
+    {"%cluster_nctarank", perWarp<blocksInCluster>},
+    {"%is_explicit_cluster", perWarp<hasClusters>},
+    {"%envreg1", perWarp<gridWorkspace<32>>},
+    {"%envreg2", perWarp<gridWorkspace<0>>},
+    {"%clock", perWarp<clockTicks<std::chrono::steady_clock, 0>>},
+    {"%clock64", perWarp<clockTicks<std::chrono::steady_clock, 0>>},
+    {"%clock_hi", perWarp<clockTicks<std::chrono::steady_clock, 32>>},
+    {"%globaltimer", perWarp<clockTicks<std::chrono::system_clock, 0>>},
+    {"%globaltimer_lo", perWarp<clockTicks<std::chrono::system_clock, 0>>},
+    {"%globaltimer_hi", perWarp<clockTicks<std::chrono::system_clock, 32>>},
+};
+
+constexpr std::pair<std::string_view, U64> kSpecialConstants[] = {
+    {"%nwarpid", hardware::kThreadsPerMultiprocessor / kLanes},
+    {"%smid", 0},
+    {"%nsmid", hardware::kMultiprocessors},
+    {"%envreg0", 0},
+    {"%reserved_smem_offset_begin", 0},
+    {"%reserved_smem_offset_0", 0},
+    {"%reserved_smem_offset_1", 0},
+    {"%reserved_smem_offset_end", hardware::kReservedSharedBytes},
+    {"%reserved_smem_offset_cap", hardware::kReservedSharedBytes},
 };
 
 }  // namespace
+
+std::optional<U64> findSpecialConstant(std::string_view name) {
+  for (const auto& [known, value] : kSpecialConstants) {
+    if (known == name) return value;
+  }
+  return std::nullopt;
+}
 
 Handler findSpecialRegister(std::string_view name, std::string_view component) {
   if (component == ".x") return Along<&Extent::x>::find(name);

@@ -67,6 +67,9 @@ struct Variable {
   std::uint64_t bytes = 0;
   std::vector<char> initialBytes;
   std::vector<Relocation> relocations;
+
+  // The 64-bit registers that it takes.
+  unsigned rowCount() const { return vectorLength * (type.bytes > 8 ? 2 : 1); }
 };
 
 struct Label {

@@ -24,12 +24,16 @@ constexpr std::pair<std::string_view, Type> kTypes[] = {{".b8", {Type::kBits, 1}
                                                         {".bf16x2", {Type::kBrainFloat, 4, true}},
                                                         {".f32", kF32},
                                                         {".f64", kF64},
+                                                        {".f32x2", {Type::kFloat, 8, true}},
+                                                        {".u16x2", {Type::kUnsigned, 4, true}},
+                                                        {".s16x2", {Type::kSigned, 4, true}},
                                                         {".pred", kPred}};
 
 constexpr std::pair<std::string_view, Space> kSpaces[] = {
-    {".reg", Space::kRegister},  {".global", Space::kGlobal},      {".const", Space::kConst},
-    {".shared", Space::kShared}, {".shared::cta", Space::kShared}, {".local", Space::kLocal},
-    {".param", Space::kParam},   {".param::entry", Space::kParam}, {".param::func", Space::kParam}};
+    {".reg", Space::kRegister},     {".global", Space::kGlobal},      {".const", Space::kConst},
+    {".shared", Space::kShared},    {".shared::cta", Space::kShared}, {".shared::cluster", Space::kShared},
+    {".local", Space::kLocal},      {".param", Space::kParam},        {".param::entry", Space::kParam},
+    {".param::func", Space::kParam}};
 
 template <typename T, std::size_t kCount>
 std::optional<T> lookUp(const std::pair<std::string_view, T> (&table)[kCount], std::string_view name) {
