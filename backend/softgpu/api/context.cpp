@@ -1,6 +1,6 @@
 #include <cudaProfiler.h>
 
-#include "backend/softgpu/api/boundary.h"
+#include "backend/softgpu/api/enqueue.h"
 #include "backend/softgpu/hardware.h"
 
 using namespace fargpu;
@@ -158,9 +158,15 @@ CUresult cuCtxGetApiVersion(CUcontext context, unsigned* version) {
   });
 }
 
-CUresult cuCtxSynchronize() {
-  return inContext([](Driver&, Context& context) { return context.synchronize(); });
+CUresult cuCtxSynchronize_v2(CUcontext handle) {
+  return withDriver([&](Driver& driver) -> Outcome<> {
+    FARGPU_LET(context, driver.context(handle));
+    FARGPU_TRY(driver.captures().refuseIn(*context));
+    return synchronizeWith(driver, *context, context->unfinished(false));
+  });
 }
+
+CUresult cuCtxSynchronize() { return cuCtxSynchronize_v2(nullptr); }
 
 CUresult cuCtxGetLimit(size_t* value, CUlimit limit) {
   return inContext([&](Driver&, Context& context) -> Outcome<> {

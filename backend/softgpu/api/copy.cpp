@@ -16,6 +16,11 @@ enum class Return : std::uint8_t { kWhenQueued, kWhenHostIsDone };
 CUresult copyBox(const CUDA_MEMCPY3D& box, CUstream handle, Return when) {
   return onStream(handle, [&](Driver& driver, const Stream& stream) -> Outcome<> {
     if (Transfer::isEmpty(box)) return Ok{};
+    FARGPU_LET(capturing, driver.captures().isCapturing(stream));
+    if (capturing) {
+      FARGPU_LET(command, copyCommand(driver, {.copyCtx = stream.context->identity().context, .copyParams = box}));
+      return enqueue(driver, stream, command);
+    }
     FARGPU_LET(transfer, Transfer::of(driver, box));
     using enum Transfer::Place;
     Transfer::Side& from = transfer.from;
@@ -87,7 +92,7 @@ CUresult copyDescribed(const Given* given, CUstream stream, Return when) {
 // A batch is checked whole before any of it is queued. Unlike other copies, it reads pageable memory in stream order.
 template <typename AddAll>
 CUresult copyBatch(CUstream handle, const AddAll& addAll) {
-  return onStream(handle, [&](Driver& driver, const Stream& stream) -> Outcome<> {
+  return onLiveStream(handle, [&](Driver& driver, const Stream& stream) -> Outcome<> {
     FARGPU_TRY(require(!stream.isLegacy()));
     Schedule schedule(driver, stream.context);
     FARGPU_TRY(addAll(schedule));

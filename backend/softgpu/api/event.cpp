@@ -5,6 +5,17 @@
 using namespace fargpu;
 using namespace fargpu::soft;
 
+namespace {
+
+// An external record or wait becomes a node, where any other only shapes the graph.
+Outcome<> captureAsNode(Driver& driver, const Stream& stream, CUgraphNodeType type, CUevent event) {
+  FARGPU_LET(command, eventCommand(driver, type, event));
+  FARGPU_LET(captured, driver.captures().add(stream, command));
+  return require(captured, CUDA_ERROR_ILLEGAL_STATE);
+}
+
+}  // namespace
+
 CUresult cuEventCreate(CUevent* handle, unsigned flags) {
   return inContext([&](Driver& driver, Context& context) -> Outcome<> {
     constexpr unsigned kKnown = CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING | CU_EVENT_INTERPROCESS;
@@ -23,36 +34,47 @@ CUresult cuEventRecordWithFlags(CUevent handle, CUstream streamHandle, unsigned 
   return onObject<Event>(handle, [&](Driver& driver, Event& event) -> Outcome<> {
     FARGPU_LET(stream, driver.stream(streamHandle));
     FARGPU_TRY(require(stream.context == event.context, CUDA_ERROR_INVALID_HANDLE));
-    FARGPU_TRY(require(flags <= CU_EVENT_RECORD_EXTERNAL));
-    FARGPU_TRY(require(flags == CU_EVENT_RECORD_DEFAULT, CUDA_ERROR_ILLEGAL_STATE));  // The other needs a capture.
-    event.record(stream);
+    if (flags == CU_EVENT_RECORD_EXTERNAL)
+      return captureAsNode(driver, stream, CU_GRAPH_NODE_TYPE_EVENT_RECORD, handle);
+    FARGPU_TRY(require(flags == CU_EVENT_RECORD_DEFAULT));
+    FARGPU_LET(captured, driver.captures().record(stream, event));
+    if (!captured) event.record(stream);
     return Ok{};
   });
 }
 
 CUresult cuEventRecord(CUevent handle, CUstream stream) { return cuEventRecordWithFlags(handle, stream, 0); }
 
-CUresult cuStreamWaitEvent(CUstream handle, CUevent eventHandle, unsigned flags) {
-  return onStream(handle, [&](Driver& driver, const Stream& stream) -> Outcome<> {
-    FARGPU_LET(event, driver.handles().find<Event>(eventHandle));
-    FARGPU_TRY(require(flags <= CU_EVENT_WAIT_EXTERNAL));
-    FARGPU_TRY(require(flags == CU_EVENT_WAIT_DEFAULT, CUDA_ERROR_ILLEGAL_STATE));  // The other needs a capture.
-    stream.submit([] { return Ok{}; }, {event->latest().marker});
+CUresult cuStreamWaitEvent(CUstream streamHandle, CUevent handle, unsigned flags) {
+  return onObject<Event>(handle, [&](Driver& driver, Event& event) -> Outcome<> {
+    FARGPU_LET(stream, driver.stream(streamHandle));
+    if (flags == CU_EVENT_WAIT_EXTERNAL) return captureAsNode(driver, stream, CU_GRAPH_NODE_TYPE_WAIT_EVENT, handle);
+    FARGPU_TRY(require(flags == CU_EVENT_WAIT_DEFAULT));
+    FARGPU_LET(captured, driver.captures().wait(stream, event));
+    if (!captured) stream.submitRegardless([] {}, {event.latest().marker});
     return Ok{};
   });
 }
 
 CUresult cuEventQuery(CUevent handle) {
-  return onObject<Event>(handle, [](Driver&, Event& event) { return event.context->query({event.latest().marker}); });
+  return onObject<Event>(handle, [](Driver& driver, Event& event) -> Outcome<> {
+    FARGPU_TRY(driver.captures().refuseFor(event));
+    FARGPU_TRY(driver.captures().refuseIfUnsafe());
+    return event.context->query({event.latest().marker});
+  });
 }
 
 CUresult cuEventSynchronize(CUevent handle) {
-  return onObject<Event>(handle, [](Driver&, Event& event) { return event.context->waitFor({event.latest().marker}); });
+  return onObject<Event>(handle, [](Driver& driver, Event& event) -> Outcome<> {
+    FARGPU_TRY(driver.captures().refuseFor(event));
+    return synchronizeWith(driver, *event.context, {event.latest().marker});
+  });
 }
 
 CUresult cuEventElapsedTime(float* milliseconds, CUevent startHandle, CUevent endHandle) {
   return onObject<Event>(startHandle, [&](Driver& driver, Event& start) -> Outcome<> {
     FARGPU_LET(end, driver.handles().find<Event>(endHandle));
+    for (const Event* event : {&start, end.get()}) FARGPU_TRY(driver.captures().refuseFor(*event));
     const Event::Record first = start.latest();
     const Event::Record last = end->latest();
     FARGPU_TRY(require(

@@ -125,7 +125,7 @@ CUresult cuMemAdvise(CUdeviceptr address, size_t bytes, CUmem_advise advice, CUm
 
 CUresult cuMemPrefetchAsync(CUdeviceptr address, size_t bytes, CUmemLocation location, unsigned flags,
                             CUstream handle) {
-  return onStream(handle, [&](Driver& driver, const Stream&) -> Outcome<> {
+  return onLiveStream(handle, [&](Driver& driver, const Stream&) -> Outcome<> {
     FARGPU_TRY(require(flags == 0));
     FARGPU_LET(place, checkedLocation(driver, location));
     return withAdvice(driver, address, bytes, [&](std::span<PageAdvice> pages) -> Outcome<> {
@@ -154,7 +154,7 @@ CUresult cuMemRangeGetAttribute(void* value, size_t size, CUmem_range_attribute 
 
 // The CPU and kernels may use managed memory at the same time, so there is nothing to attach.
 CUresult cuStreamAttachMemAsync(CUstream handle, CUdeviceptr address, size_t bytes, unsigned flags) {
-  return onStream(handle, [&](Driver& driver, const Stream& stream) -> Outcome<> {
+  return onLiveStream(handle, [&](Driver& driver, const Stream& stream) -> Outcome<> {
     const std::shared_ptr<Allocation> allocation = driver.memory().find(address);
     FARGPU_TRY(require(allocation != nullptr && allocation->managed()));
     FARGPU_TRY(require(allocation->kind == Allocation::kManagedVariables ||

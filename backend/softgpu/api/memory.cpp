@@ -5,6 +5,7 @@
 
 #include "backend/softgpu/align.h"
 #include "backend/softgpu/api/boundary.h"
+#include "backend/softgpu/graph/capture.h"
 #include "backend/softgpu/hardware.h"
 
 using namespace fargpu;
@@ -16,29 +17,34 @@ template <typename Address>
 CUresult allocate(Address* out, Allocation::Kind kind, size_t bytes, unsigned flags = 0) {
   return inContext([&](Driver& driver, Context& context) -> Outcome<> {
     FARGPU_TRY(require(out != nullptr));
-    FARGPU_LET(allocation, driver.memory().allocate(kind, context.identity(), bytes, flags));
+    FARGPU_TRY(driver.captures().refuseIfUnsafe());
+    FARGPU_LET(allocation, driver.pools().reclaimingIfNeeded(
+                               [&] { return driver.memory().allocate(kind, context.identity(), bytes, flags); }));
     return answer(out, std::bit_cast<Address>(allocation->address));
   });
 }
 
-// Like NVIDIA's driver, this waits for all work of the context that owns the memory.
+// Like NVIDIA's driver, this waits for all work of the context that owns the memory. Pools belong to no context.
 CUresult release(std::uint64_t address, std::initializer_list<Allocation::Kind> kinds,
                  CUresult ifUnknown = CUDA_ERROR_INVALID_VALUE) {
   return withDriver([&](Driver& driver) -> Outcome<> {
+    if (address == 0) return Ok{};
+    FARGPU_TRY(driver.captures().refuseIfUnsafe());
     const std::shared_ptr<Allocation> allocation = driver.memory().find(address);
     FARGPU_TRY(require(allocation != nullptr, ifUnknown));
     FARGPU_TRY(require(allocation->address == address && std::ranges::count(kinds, allocation->kind) != 0));
-    FARGPU_LET(slot, driver.slot(allocation->owner.context));
-    if (const std::shared_ptr<Context> owner = slot->current()) {
+    if (const Pool::Block block = PoolBlock::at(driver.memory(), address)) {
+      FARGPU_TRY(block->pool->release(block));
+      allocation->present = false;
+      return Ok{};
+    }
+    if (allocation->owner.context != nullptr) {
+      FARGPU_LET(owner, driver.context(allocation->owner.context));
       FARGPU_TRY(owner->synchronize());
     }
     driver.memory().free(*allocation);
     return Ok{};
   });
-}
-
-CUresult releaseNothing() {
-  return withDriver([](Driver&) -> Outcome<> { return Ok{}; });
 }
 
 Outcome<std::shared_ptr<Allocation>> hostAllocationAt(Driver& driver, const void* pointer) {
@@ -83,12 +89,12 @@ CUresult cuMemAllocManaged(CUdeviceptr* address, size_t bytes, unsigned flags) {
 }
 
 CUresult cuMemFree(CUdeviceptr address) {
-  return address == 0 ? releaseNothing() : release(address, {Allocation::kDevice, Allocation::kManaged});
+  return release(address,
+                 {Allocation::kDevice, Allocation::kManaged, Allocation::kPooled, Allocation::kImportedFromPool});
 }
 
 CUresult cuMemFreeHost(void* pointer) {
-  return pointer == nullptr ? releaseNothing()
-                            : release(std::bit_cast<std::uint64_t>(pointer), {Allocation::kPinnedHost});
+  return release(std::bit_cast<std::uint64_t>(pointer), {Allocation::kPinnedHost});
 }
 
 CUresult cuMemHostRegister(void* pointer, size_t bytes, unsigned flags) {
@@ -98,6 +104,7 @@ CUresult cuMemHostRegister(void* pointer, size_t bytes, unsigned flags) {
     const auto address = std::bit_cast<std::uint64_t>(pointer);
     FARGPU_TRY(require(address != 0 && address + bytes > address && (flags & ~kKnown) == 0));
     FARGPU_TRY(require((flags & ~kSupported) == 0, CUDA_ERROR_NOT_SUPPORTED));
+    FARGPU_TRY(driver.captures().refuseIfUnsafe());
     FARGPU_TRY(require(!driver.memory().isDeviceAddress(address) && populate(address, bytes)));
     const auto allocation =
         std::make_shared<Allocation>(Allocation::kRegisteredHost, context.identity(), borrowBytes(address), bytes);
@@ -107,8 +114,9 @@ CUresult cuMemHostRegister(void* pointer, size_t bytes, unsigned flags) {
 }
 
 CUresult cuMemHostUnregister(void* pointer) {
+  if (pointer == nullptr) return CUDA_ERROR_INVALID_VALUE;
   return release(std::bit_cast<std::uint64_t>(pointer), {Allocation::kRegisteredHost},
-                 pointer == nullptr ? CUDA_ERROR_INVALID_VALUE : CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED);
+                 CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED);
 }
 
 // With unified addressing, all pinned memory is mapped, whatever flags it was given.

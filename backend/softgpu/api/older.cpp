@@ -30,3 +30,37 @@ FARGPU_OLDER(cuMemAdvise, (CUdeviceptr address, size_t bytes, CUmem_advise advic
 FARGPU_OLDER(cuMemPrefetchAsync, (CUdeviceptr address, size_t bytes, CUdevice device, CUstream stream)) {
   return cuMemPrefetchAsync(address, bytes, locationOfDevice(device), 0, stream);
 }
+
+FARGPU_OLDER(cuStreamGetCaptureInfo_v2, (CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id, CUgraph* graph,
+                                         const CUgraphNode** nodes, size_t* count)) {
+  return cuStreamGetCaptureInfo(stream, status, id, graph, nodes, nullptr, count);
+}
+
+FARGPU_OLDER(cuStreamUpdateCaptureDependencies, (CUstream stream, CUgraphNode* nodes, size_t count, unsigned flags)) {
+  return cuStreamUpdateCaptureDependencies(stream, nodes, nullptr, count, flags);
+}
+
+FARGPU_OLDER(cuGraphAddNode,
+             (CUgraphNode * out, CUgraph graph, const CUgraphNode* after, size_t count, CUgraphNodeParams* params)) {
+  return cuGraphAddNode(out, graph, after, nullptr, count, params);
+}
+
+FARGPU_OLDER(cuGraphGetEdges, (CUgraph graph, CUgraphNode* from, CUgraphNode* to, size_t* count)) {
+  return cuGraphGetEdges(graph, from, to, nullptr, count);
+}
+
+FARGPU_OLDER(cuGraphNodeGetDependencies, (CUgraphNode node, CUgraphNode* nodes, size_t* count)) {
+  return cuGraphNodeGetDependencies(node, nodes, nullptr, count);
+}
+
+FARGPU_OLDER(cuGraphNodeGetDependentNodes, (CUgraphNode node, CUgraphNode* nodes, size_t* count)) {
+  return cuGraphNodeGetDependentNodes(node, nodes, nullptr, count);
+}
+
+FARGPU_OLDER(cuGraphAddDependencies, (CUgraph graph, const CUgraphNode* from, const CUgraphNode* to, size_t count)) {
+  return cuGraphAddDependencies(graph, from, to, nullptr, count);
+}
+
+FARGPU_OLDER(cuGraphRemoveDependencies, (CUgraph graph, const CUgraphNode* from, const CUgraphNode* to, size_t count)) {
+  return cuGraphRemoveDependencies(graph, from, to, nullptr, count);
+}

@@ -27,15 +27,23 @@ CUresult cuStreamCreateWithPriority(CUstream* handle, unsigned flags, int priori
 CUresult cuStreamCreate(CUstream* handle, unsigned flags) { return cuStreamCreateWithPriority(handle, flags, 0); }
 
 CUresult cuStreamDestroy(CUstream handle) {
-  return withDriver([&](Driver& driver) { return driver.handles().remove<Stream>(handle); });
+  return onObject<Stream>(handle, [&](Driver& driver, Stream& stream) {
+    driver.captures().abandon(stream.queue.get(), nullptr);
+    return driver.handles().remove<Stream>(handle);
+  });
 }
 
 CUresult cuStreamQuery(CUstream handle) {
-  return onStream(handle, [](Driver&, const Stream& stream) { return stream.context->query(stream.outstanding()); });
+  return onLiveStream(handle, [](Driver& driver, const Stream& stream) -> Outcome<> {
+    FARGPU_TRY(driver.captures().refuseIfUnsafe());
+    return stream.context->query(stream.outstanding());
+  });
 }
 
 CUresult cuStreamSynchronize(CUstream handle) {
-  return onStream(handle, [](Driver&, const Stream& stream) { return stream.context->waitFor(stream.outstanding()); });
+  return onLiveStream(handle, [](Driver& driver, const Stream& stream) {
+    return synchronizeWith(driver, *stream.context, stream.outstanding());
+  });
 }
 
 CUresult cuStreamGetFlags(CUstream handle, unsigned* flags) {
@@ -46,10 +54,6 @@ CUresult cuStreamGetPriority(CUstream handle, int* priority) {
   return withAttributes(handle, [&](LaunchAttributes& attributes) {
     return answer(priority, attributes.get(CU_LAUNCH_ATTRIBUTE_PRIORITY).priority);
   });
-}
-
-CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus* status) {
-  return onStream(handle, [&](Driver&, const Stream&) { return answer(status, CU_STREAM_CAPTURE_STATUS_NONE); });
 }
 
 CUresult cuStreamGetDevice(CUstream handle, CUdevice* device) {
@@ -87,7 +91,7 @@ CUresult cuLaunchHostFunc(CUstream handle, CUhostFn function, void* data) {
 }
 
 CUresult cuStreamAddCallback(CUstream handle, CUstreamCallback callback, void* data, unsigned flags) {
-  return onStream(handle, [&](Driver&, const Stream& stream) -> Outcome<> {
+  return onLiveStream(handle, [&](Driver&, const Stream& stream) -> Outcome<> {
     FARGPU_TRY(require(callback != nullptr && flags == 0));
     stream.submitRegardless(
         [=, context = stream.context] { runHostFunction([&] { callback(handle, context->fault(), data); }); });

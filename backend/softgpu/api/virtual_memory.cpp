@@ -1,7 +1,7 @@
 #include <bit>
 
-#include "backend/softgpu/api/access.h"
-#include "backend/softgpu/api/shareable.h"
+#include "backend/softgpu/device/access.h"
+#include "backend/softgpu/device/shareable.h"
 #include "backend/softgpu/hardware.h"
 
 using namespace fargpu;

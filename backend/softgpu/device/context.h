@@ -50,6 +50,7 @@ class Context : public std::enable_shared_from_this<Context> {
   Stream legacyStream() { return {shared_from_this(), legacy_}; }
   Stream streamOfThisThread();
 
+  std::vector<Marker> unfinished(bool blockingOnly);
   // All three write out what kernels have printed, and then report the fault if there is one.
   Outcome<> synchronize() { return waitFor(unfinished(false)); }
   Outcome<> waitFor(const std::vector<Marker>& markers);
@@ -78,7 +79,6 @@ class Context : public std::enable_shared_from_this<Context> {
     bool blocking;
   };
 
-  std::vector<Marker> unfinished(bool blockingOnly);
   void run(const Work& work) noexcept;
 
   const Owner identity_;

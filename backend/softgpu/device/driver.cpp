@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "backend/softgpu/graph/capture.h"
+
 namespace fargpu::soft {
 namespace {
 
@@ -12,7 +14,10 @@ constinit std::atomic<Driver*> theDriver = nullptr;
 }  // namespace
 
 Driver::Driver(Settings settings, std::unique_ptr<Memory> memory)
-    : settings_(std::move(settings)), memory_(std::move(memory)) {
+    : settings_(std::move(settings)),
+      memory_(std::move(memory)),
+      pools_(*memory_, handles_, settings_.visibleDevices.size()),
+      captures_(std::make_shared<Captures>(handles_, graphMutex_)) {
   for (std::size_t device = 0; device < settings_.visibleDevices.size(); ++device) {
     primaries_.push_back(addSlot(static_cast<CUdevice>(device), true));
   }
@@ -98,6 +103,7 @@ void Driver::retire(ContextSlot& slot) {
   if (context == nullptr) return;
   static_cast<void>(context->synchronize());  // A fault ends with its context.
   slot.replace(nullptr);
+  captures_->abandon(nullptr, context.get());
   handles_.removeDependentsOf(context->identity().context);
   memory_->freeAllOf(context->identity().context);
   for (const auto& primary : primaries_) {  // A primary context's handle comes back, but not as anyone's peer.

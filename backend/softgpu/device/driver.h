@@ -2,9 +2,12 @@
 
 #include "backend/softgpu/device/context.h"
 #include "backend/softgpu/device/handles.h"
+#include "backend/softgpu/device/pool.h"
 #include "backend/softgpu/device/settings.h"
 
 namespace fargpu::soft {
+
+class Captures;
 
 // What a CUcontext names. A primary context's slot outlives each of its lives.
 struct ContextSlot {
@@ -39,6 +42,11 @@ class Driver {
   const Settings& settings() const { return settings_; }
   Memory& memory() { return *memory_; }
   Handles& handles() { return handles_; }
+  Pools& pools() { return pools_; }
+  Captures& captures() { return *captures_; }
+  std::recursive_mutex& graphMutex() { return graphMutex_; }
+  // For work that belongs to no stream.
+  WorkQueue& background() { return *background_; }
 
   Outcome<int> physicalIndexOf(CUdevice device) const;
   Outcome<CUdevice> deviceWithIndex(int physicalIndex) const;
@@ -64,6 +72,10 @@ class Driver {
   const Settings settings_;
   const std::unique_ptr<Memory> memory_;
   Handles handles_;
+  Pools pools_;
+  std::recursive_mutex graphMutex_;
+  const std::shared_ptr<Captures> captures_;
+  const std::shared_ptr<WorkQueue> background_ = std::make_shared<WorkQueue>();
   std::vector<std::shared_ptr<ContextSlot>> primaries_;
 };
 

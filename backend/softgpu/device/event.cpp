@@ -9,6 +9,11 @@ void Event::record(const Stream& stream, const std::vector<Marker>& after) {
   latest_ = {std::move(marker), time};
 }
 
+void Event::recordIn(std::shared_ptr<const CapturePoint> point) {
+  const std::lock_guard lock(mutex_);
+  latest_ = {.captured = std::move(point)};
+}
+
 Event::Record Event::latest() const {
   const std::lock_guard lock(mutex_);
   return latest_;

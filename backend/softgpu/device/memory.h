@@ -42,6 +42,7 @@ struct Allocation {
     kModuleVariables,
     kHeap,
     kImported,
+    kImportedFromPool,
     kPooled,
     kMapped,
     kPinnedHost,

@@ -46,6 +46,13 @@ class Schedule {
   Marker submit(const Stream& stream, std::vector<Marker> after = {});
   Work joined() { return join(steps_); }
 
+  // What a graph's pools must account for before the steps are submitted.
+  struct BlockChange {
+    Pool::Block block;
+    bool allocates;
+  };
+  std::vector<BlockChange> blockChanges;
+
   Driver& driver;
   const std::shared_ptr<Context> context;
   const std::shared_ptr<Conditions> conditions;
@@ -64,6 +71,8 @@ class Schedule {
 Outcome<SharedCommand> hostCommand(const CUDA_HOST_NODE_PARAMS_v2& params);
 // `type` is that of a record or of a wait.
 Outcome<SharedCommand> eventCommand(Driver& driver, CUgraphNodeType type, CUevent event);
+Outcome<SharedCommand> allocationCommand(Driver& driver, const CUDA_MEM_ALLOC_NODE_PARAMS_v2& params);
+Outcome<SharedCommand> freeCommand(Driver& driver, CUdeviceptr address);
 Outcome<SharedCommand> fillCommand(const CUDA_MEMSET_NODE_PARAMS_v2& params);
 Outcome<SharedCommand> valueCommand(const CUDA_BATCH_MEM_OP_NODE_PARAMS_v2& params);
 

@@ -13,7 +13,9 @@ class KernelCommand final : public Command {
                                        LaunchAttributes attributes);
   KernelCommand() : Command(CU_GRAPH_NODE_TYPE_KERNEL) {}
 
-  const LaunchAttributes& attributes() const { return attributes_; }
+  static const LaunchAttributes& attributesOf(const Command& kernel) {
+    return static_cast<const KernelCommand&>(kernel).attributes_;
+  }
   std::string_view name() const { return function_->kernel->source().name; }
 
   Outcome<> addTo(Schedule& schedule) const override;

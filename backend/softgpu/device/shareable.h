@@ -1,9 +1,11 @@
 #pragma once
 
-#include "backend/softgpu/device/driver.h"
+#include "backend/softgpu/device/storage.h"
 
 // Physical memory and pools go to another process as files. Such a file holds any bytes, then its device's identity.
 namespace fargpu::soft {
+
+class Driver;
 
 struct ShareableFile {
   Fd file;

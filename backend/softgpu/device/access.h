@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/softgpu/api/boundary.h"
+#include "backend/softgpu/device/driver.h"
 
 namespace fargpu::soft {
 

@@ -1,8 +1,8 @@
-#include "backend/softgpu/api/shareable.h"
+#include "backend/softgpu/device/shareable.h"
 
 #include <fcntl.h>
 
-#include "backend/softgpu/api/boundary.h"
+#include "backend/softgpu/device/driver.h"
 
 namespace fargpu::soft {
 
@@ -30,7 +30,8 @@ Outcome<> ShareableFile::exportTo(void* handle, CUmemAllocationHandleType type, 
   FARGPU_TRY(require(handle != nullptr && file && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR && flags == 0));
   const int copy = fcntl(file.get(), F_DUPFD_CLOEXEC, 0);
   FARGPU_TRY(require(copy >= 0, CUDA_ERROR_OPERATING_SYSTEM));
-  return answerAs<int>(handle, copy);
+  *static_cast<int*>(handle) = copy;
+  return Ok{};
 }
 
 }  // namespace fargpu::soft
