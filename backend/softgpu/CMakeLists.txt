@@ -6,6 +6,8 @@ add_library(softgpu SHARED ${softgpu_sources})
 target_link_libraries(softgpu PRIVATE cuda_headers fmt::fmt PkgConfig::SOFTGPU_CODECS Threads::Threads)
 # Kernels need each floating-point operation rounded exactly as written.
 target_compile_options(softgpu PRIVATE -ffp-contract=off -fno-math-errno -fno-semantic-interposition)
+# Loops over the lanes of a warp are marked for the vectoriser.
+target_compile_options(softgpu PRIVATE -fopenmp-simd -fno-trapping-math)
 # nodelete: stream threads may still be running when the library is closed.
 target_link_options(softgpu PRIVATE
   LINKER:-Bsymbolic LINKER:-z,nodelete LINKER:--no-undefined

@@ -6,6 +6,14 @@
 #include "backend/softgpu/isa/opcodes.h"
 
 namespace fargpu::soft {
+namespace {
+
+std::size_t elementOf(const Operand& operand) {
+  return operand.component.size() == 2 ? std::string_view("xyzwrgba").find(operand.component[1])
+                                       : std::string_view::npos;
+}
+
+}  // namespace
 
 Decoder::Decoder(RoutineBuilder& routine, const Operation& operation)
     : routine_(routine), operation_(operation), modifiers_(operation.modifiers) {
@@ -59,8 +67,7 @@ Binding Decoder::bind(std::string_view name) {
 }
 
 Row Decoder::registerOf(const Binding& binding, const Operand& operand) {
-  const std::size_t element =
-      operand.component.size() == 2 ? std::string_view("xyzwrgba").find(operand.component[1]) : std::string_view::npos;
+  const std::size_t element = elementOf(operand);
   if (binding.isRegister() && operand.component.empty()) return binding.row;
   if (binding.isRegister() && element != std::string_view::npos && element % 4 < binding.variable->vectorLength) {
     return binding.row + element % 4;
@@ -79,6 +86,7 @@ Row Decoder::source(const Operand& operand, Type type) {
     return kZeroRow;
   }
   if (!routine_.find(operand.name)) {
+    if (operand.name == "%tid" && elementOf(operand) < 3) return kThreadIndexRows + elementOf(operand);
     if (const std::optional<U64> value = findSpecialConstant(operand.name)) return constant(*value);
     if (const Handler special = findSpecialRegister(operand.name, operand.component)) return compute(special, {});
   }

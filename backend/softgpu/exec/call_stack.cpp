@@ -74,7 +74,6 @@ void CallStack::call(Warp& warp, unsigned lane, const CallSite& site, const Rout
     for (Row row = callee.frameRow; row < callee.endRow; ++row) frame.savedRegisters.push_back(warp.row(row)[lane]);
   }
   frames_.push_back(std::move(frame));
-  ++depth_;
 
   warp.row(callee.frameRow)[lane] = frameAddress;
   warp.row(callee.growthRow())[lane] = 0;
@@ -87,7 +86,6 @@ void CallStack::call(Warp& warp, unsigned lane, const CallSite& site, const Rout
 void CallStack::returnToCaller(Warp& warp, unsigned lane) {
   const Frame frame = std::move(frames_.back());
   frames_.pop_back();
-  --depth_;
   const Words results = readSlots(warp, lane, *frame.callee, frame.callee->signature.results);
   Row row = frame.callee->frameRow;
   for (const std::uint64_t saved : frame.savedRegisters) warp.row(row++)[lane] = saved;

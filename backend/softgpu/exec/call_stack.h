@@ -7,7 +7,7 @@ namespace fargpu::soft {
 // The calls that one lane is inside. Each routine has registers of its own, so only recursion needs to save any.
 class CallStack {
  public:
-  std::uint32_t depth() const { return depth_; }
+  std::uint32_t depth() const { return frames_.size(); }
 
   // Both move the lane on, or raise a fault.
   void call(Warp& warp, unsigned lane, const CallSite& site, const Routine& callee);
@@ -22,7 +22,6 @@ class CallStack {
   };
 
   std::vector<Frame> frames_;
-  std::uint32_t depth_ = 0;  // The size of frames_, which scheduling reads often.
 };
 
 // The local address of `bytes` just above what `owner` has on the stack. Raises a fault if they do not fit.

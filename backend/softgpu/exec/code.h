@@ -31,7 +31,8 @@ inline constexpr Row kGlobalsRow = 3;        // The address of the module's vari
 inline constexpr Row kDynamicSharedRow = 4;  // Where dynamic shared memory starts.
 inline constexpr Row kManagedRow = 5;        // The address of the managed variables.
 inline constexpr Row kLastErrorRow = 6;      // Of the device runtime.
-inline constexpr Row kFirstFreeRow = 7;
+inline constexpr Row kThreadIndexRows = 7;   // Three of them.
+inline constexpr Row kFirstFreeRow = 10;
 
 // Where each state space appears among generic addresses: above anything that a process can map.
 inline constexpr std::uint64_t kWindowBytes = std::uint64_t{1} << 32;
@@ -115,6 +116,22 @@ void forEachLane(LaneMask lanes, Visit visit) {
 
 constexpr LaneMask laneBit(unsigned lane) { return LaneMask{1} << lane % kLanes; }
 inline unsigned firstLane(LaneMask lanes) { return __builtin_ctz(lanes); }
+
+// As lanesWhere for all lanes, in a loop that can use vector instructions.
+template <typename Predicate>
+LaneMask allLanesWhere(Predicate holds) {
+  LaneMask chosen = 0;
+  for (unsigned lane = 0; lane < kLanes; ++lane) chosen |= static_cast<LaneMask>(holds(lane)) << lane;
+  return chosen;
+}
+
+// output[lane] = compute(lane), which must not read another lane's output.
+template <typename Array, typename Compute>
+[[gnu::always_inline]] inline void setLanes(Array& output, LaneMask lanes, Compute compute) {
+  if (lanes != kAllLanes) return forEachLane(lanes, [&](unsigned lane) { output[lane] = compute(lane); });
+#pragma omp simd
+  for (unsigned lane = 0; lane < kLanes; ++lane) output[lane] = compute(lane);
+}
 
 template <typename Predicate>
 LaneMask lanesWhere(LaneMask lanes, Predicate holds) {

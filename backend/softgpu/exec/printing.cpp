@@ -121,7 +121,7 @@ std::uint64_t printFormatted(Warp& warp, unsigned lane, const Words& arguments) 
 std::uint64_t printFailedAssertion(Warp& warp, unsigned lane, const Words& arguments) {
   Reader reader(warp, lane);
   const Extent& block = warp.block().position();
-  const Extent& thread = warp.threadIndex(lane);
+  const Extent thread = warp.threadIndex(lane);
   const std::string text =
       fmt::format("{}:{}: {}: block: [{},{},{}], thread: [{},{},{}] Assertion `{}` failed.\n",
                   reader.text(arguments[1]), static_cast<std::uint32_t>(arguments[2]), reader.text(arguments[3]),

@@ -7,6 +7,7 @@
 
 #include "backend/softgpu/align.h"
 #include "backend/softgpu/exec/thread_block.h"
+#include "backend/softgpu/exec/vectorized.h"
 
 namespace fargpu::soft {
 namespace {
@@ -23,10 +24,11 @@ std::uint64_t localBytesPerThread(const Launch& launch) {
   return alignUp(bytes, alignof(std::max_align_t));
 }
 
-LaneMask lanesSet(const Warp::Lanes& predicate) {
-  LaneMask set = 0;
-  for (unsigned lane = kLanes; lane-- > 0;) set = set * 2 + static_cast<LaneMask>(predicate[lane] & 1);
-  return set;
+// The least of `values` among some lanes, or kNowhere.
+std::uint32_t leastOf(const std::array<std::uint32_t, kLanes>& values, LaneMask lanes) {
+  std::uint32_t least = kNowhere;
+  for (unsigned lane = 0; lane < kLanes; ++lane) least = std::min(least, values[lane] | ((lanes >> lane & 1) - 1));
+  return least;
 }
 
 }  // namespace
@@ -37,7 +39,12 @@ Warp::Warp(Grid& grid, ThreadBlock& block, unsigned index)
   const std::uint64_t first = std::uint64_t{index} * kLanes;
   const std::uint64_t threads = std::min<std::uint64_t>(kLanes, launch.block.volume() - first);
   present_ = kAllLanes >> (kLanes - threads);
-  forEachLane(present_, [&](unsigned lane) { threadIndex_[lane] = launch.block.positionOf(first + lane); });
+  forEachLane(present_, [&](unsigned lane) {
+    const Extent thread = launch.block.positionOf(first + lane);
+    row(kThreadIndexRows)[lane] = thread.x;
+    row(kThreadIndexRows + 1)[lane] = thread.y;
+    row(kThreadIndexRows + 2)[lane] = thread.z;
+  });
 
   for (const auto& [constant, value] : code_.constants) row(constant).fill(value);
   row(kGlobalsRow).fill(launch.globalsAddress);
@@ -47,43 +54,48 @@ Warp::Warp(Grid& grid, ThreadBlock& block, unsigned index)
   const std::uint64_t perThread = localBytesPerThread(launch);
   localBytes_.resize(perThread * threads);
   local_ = {kLocalWindow, perThread, localBytes_.data(), perThread};
+  shared_ = block.sharedRegionAt(kSharedWindow);
 }
+
+Extent Warp::threadIndex(unsigned lane) const { return grid_.launch().block.positionOf(index_ * kLanes + lane); }
 
 void Warp::restart() {
   alive_ = present_;
   waiting_ = deferred_ = meeting_ = 0;
   counter_.fill(0);
-  row(kLastErrorRow) = row(code_.routines.front().growthRow()) = {};
-  if (code_.routines.size() > 1) callStacks_.fill({});
+  callsLeft_.fill(kNowhere);
+  row(kLastErrorRow).fill(0);
+  if (code_.growsStack) row(code_.routines.front().growthRow()).fill(0);
 }
 
 bool Warp::runSlice() {
   if (wakeTime_ != kAwake && wakeTime_ > Clock::now()) return false;
   wakeTime_ = kAwake;
   turnsLeft_ = kLoopTurnsPerSlice;
-  while (runnable() != 0 && turnsLeft_ > 0 && !grid_.faulted()) {
-    chooseGroup();
-    runGroup();
-    if (turnsLeft_ <= 0) deferred_ |= group_;
-    leaveGroup(group_, next_);
-  }
+  vectorized<runGroups>(*this);
   return runnable() == 0;
+}
+
+void Warp::runGroups(Warp& warp) {
+  while (warp.runnable() != 0 && warp.turnsLeft_ > 0 && !warp.grid_.faulted()) {
+    warp.chooseGroup();
+    warp.runGroup();
+    if (warp.turnsLeft_ <= 0) warp.deferred_ |= warp.group_;
+    warp.leaveGroup(warp.group_, warp.next_);
+  }
 }
 
 void Warp::chooseGroup() {
   if ((runnable() & ~deferred_) == 0) deferred_ = 0;
   // A lane that is deeper in calls is further behind, wherever its function lies.
-  const auto progress = [&](unsigned lane) {
-    return (std::uint64_t{kNowhere - callStacks_[lane].depth()} << 32) | counter_[lane];
-  };
-  std::uint64_t least = std::numeric_limits<std::uint64_t>::max();
-  forEachLane(runnable() & ~deferred_, [&](unsigned lane) { least = std::min(least, progress(lane)); });
-  group_ = lanesWhere(runnable(), [&](unsigned lane) { return progress(lane) == least; });
-  next_ = static_cast<std::uint32_t>(least);
-  regroupAt_ = kNowhere;
-  forEachLane(runnable() & ~group_, [&](unsigned lane) {
-    if (counter_[lane] > next_) regroupAt_ = std::min(regroupAt_, counter_[lane]);
-  });
+  const std::uint32_t deepest = leastOf(callsLeft_, runnable() & ~deferred_);
+  const LaneMask deep = runnable() & allLanesWhere([&](unsigned lane) { return callsLeft_[lane] == deepest; });
+  const std::uint32_t first = leastOf(counter_, deep & ~deferred_);
+  group_ = deep & allLanesWhere([&](unsigned lane) { return counter_[lane] == first; });
+  next_ = first;
+  regroupAt_ = group_ == runnable() ? kNowhere : leastOf(counter_, runnable() & allLanesWhere([&](unsigned lane) {
+                                                                     return counter_[lane] > first;
+                                                                   }));
 }
 
 void Warp::runGroup() {
@@ -91,15 +103,23 @@ void Warp::runGroup() {
   while (next_ < regroupAt_) {
     const Instruction& instruction = instructions[next_++];
     LaneMask lanes = group_;
-    if (instruction.guard != kZeroRow) lanes &= lanesSet(row(instruction.guard)) ^ (instruction.skipIf ? kAllLanes : 0);
+    if (instruction.guard != kZeroRow) {
+      const Lanes& guard = row(instruction.guard);
+      lanes &= allLanesWhere([&](unsigned lane) { return guard[lane] & 1; }) ^ (instruction.skipIf ? kAllLanes : 0);
+    }
     if (lanes != 0) instruction.run(*this, instruction, lanes);
   }
 }
 
 void Warp::leaveGroup(LaneMask lanes, std::uint32_t target) {
-  forEachLane(lanes, [&](unsigned lane) { counter_[lane] = target; });
+  setLanes(counter_, lanes, [=](unsigned) { return target; });
   group_ &= ~lanes;
   regroupAt_ = 0;
+}
+
+void Warp::transfer(unsigned lane, std::uint32_t target) {
+  callsLeft_[lane] = kNowhere - callStacks_[lane].depth();
+  leaveGroup(laneBit(lane), target);
 }
 
 void Warp::jump(LaneMask lanes, std::uint32_t target) {
@@ -115,6 +135,7 @@ void Warp::jump(LaneMask lanes, std::uint32_t target) {
 
 void Warp::exit(LaneMask lanes) {
   alive_ &= ~lanes;
+  if (callsLeft_[firstLane(lanes)] != kNowhere) forEachLane(lanes, [&](unsigned lane) { callStacks_[lane] = {}; });
   leaveGroup(lanes, kNowhere);
   completeMeetings();
   block_.noteExit();
@@ -140,6 +161,14 @@ void Warp::resume(LaneMask lanes) {
 }
 
 void Warp::meet(const Instruction& instruction, LaneMask lanes, const Lanes& members, const Lanes& values) {
+  const auto common = static_cast<LaneMask>(members[firstLane(lanes)]);
+  const LaneMask agreeing =
+      allLanesWhere([&](unsigned lane) { return static_cast<LaneMask>(members[lane]) == common; });
+  if (lanes == alive_ && (lanes & ~agreeing) == 0) {  // The usual case, in which nobody has to wait.
+    offered_ = values;
+    participants_ = common & lanes;
+    return instruction.inner(*this, instruction, lanes);
+  }
   forEachLane(lanes, [&](unsigned lane) {
     members_[lane] = static_cast<LaneMask>(members[lane]);
     offered_[lane] = values[lane];
@@ -168,7 +197,7 @@ void Warp::completeMeetings() {
   }
 }
 
-Region Warp::regionAt(std::uint64_t address) {
+Region Warp::otherRegionAt(std::uint64_t address) {
   if (address - kSharedWindow < kWindowBytes) return block_.sharedRegionAt(address);
   return address - kLocalWindow < kWindowBytes ? local_ : grid_.regionAt(address);
 }
@@ -191,7 +220,7 @@ Region Warp::checkedRegion(unsigned lane, std::uint64_t address, std::uint64_t b
 
 void Warp::fault(unsigned lane, CUresult code, std::string_view what) {
   const Extent& block = block_.position();
-  const Extent& thread = threadIndex_[lane];
+  const Extent thread = threadIndex(lane);
   fault({code, fmt::format("kernel {}, block [{},{},{}], thread [{},{},{}]: {}", code_.name, block.x, block.y, block.z,
                            thread.x, thread.y, thread.z, what)});
 }

@@ -16,7 +16,7 @@ class ThreadBlock;
 class Warp {
  public:
   using Clock = std::chrono::steady_clock;
-  using Lanes = std::array<std::uint64_t, kLanes>;
+  struct alignas(64) Lanes : std::array<std::uint64_t, kLanes> {};
 
   static constexpr Clock::time_point kAwake{};
   static constexpr Clock::time_point kNever = Clock::time_point::max();
@@ -31,7 +31,7 @@ class Warp {
   ThreadBlock& block() const { return block_; }
   const Code& code() const { return code_; }
   unsigned index() const { return index_; }
-  const Extent& threadIndex(unsigned lane) const { return threadIndex_[lane]; }
+  Extent threadIndex(unsigned lane) const;
   LaneMask alive() const { return alive_; }
   LaneMask runnable() const { return alive_ & ~waiting_; }
   Clock::time_point wakeTime() const { return runnable() == 0 ? kNever : wakeTime_; }
@@ -43,7 +43,7 @@ class Warp {
   std::uint32_t nextInstruction() const { return next_; }
   void jump(LaneMask lanes, std::uint32_t target);
   // As jump, where the depth of the lane's call stack has changed or its neighbours may go elsewhere.
-  void transfer(unsigned lane, std::uint32_t target) { leaveGroup(laneBit(lane), target); }
+  void transfer(unsigned lane, std::uint32_t target);
   void exit(LaneMask lanes);
   void sleep(std::chrono::nanoseconds duration);
   // For lanes that are probably waiting in a loop: they give way when they next go round it.
@@ -57,7 +57,7 @@ class Warp {
   const Lanes& offered() const { return offered_; }
   LaneMask participants() const { return participants_; }
 
-  Region regionAt(std::uint64_t address);
+  Region regionAt(std::uint64_t address) { return shared_.holds(address, 1) ? shared_ : otherRegionAt(address); }
   // The bytes at a generic address, or null after raising a fault. `region` is the caller's cache.
   std::byte* locate(Region& region, unsigned lane, std::uint64_t address, std::uint64_t bytes) {
     if ((address & (bytes - 1)) != 0 || !region.holds(address, bytes)) [[unlikely]] {
@@ -71,10 +71,12 @@ class Warp {
   void fault(Failure failure);
 
  private:
+  static void runGroups(Warp& warp);
   void chooseGroup();
   void runGroup();
   void leaveGroup(LaneMask lanes, std::uint32_t target);
   void completeMeetings();
+  Region otherRegionAt(std::uint64_t address);
   Region checkedRegion(unsigned lane, std::uint64_t address, std::uint64_t bytes);
 
   Grid& grid_;
@@ -82,16 +84,17 @@ class Warp {
   const Code& code_;
   unsigned index_;
   LaneMask present_ = 0;
-  std::array<Extent, kLanes> threadIndex_;
   std::vector<Lanes> registers_;
   std::vector<std::byte> localBytes_;
   Region local_;
+  Region shared_;
   std::array<CallStack, kLanes> callStacks_;
 
   LaneMask alive_ = 0;
   LaneMask waiting_ = 0;
-  LaneMask deferred_ = 0;                      // Lanes that have had their turn.
-  std::array<std::uint32_t, kLanes> counter_;  // Out of date for the lanes in group_, whose counter is next_.
+  LaneMask deferred_ = 0;                        // Lanes that have had their turn.
+  std::array<std::uint32_t, kLanes> counter_;    // Out of date for the lanes in group_, whose counter is next_.
+  std::array<std::uint32_t, kLanes> callsLeft_;  // Counts down with the depth of the call stack.
   LaneMask group_ = 0;
   std::uint32_t next_ = 0;
   std::uint32_t regroupAt_ = 0;  // The group runs while next_ is below this.

@@ -19,27 +19,29 @@ void forEachAccess(Warp& warp, const Instruction& instruction, LaneMask lanes, s
   const Warp::Lanes& base = warp.row(instruction.rows[0]);
   const Address operand{.offset = instruction.argument, .window = instruction.window};
   const U64 bytes = sizeof(T) * count;
-  const auto addressAt = [&](unsigned lane) { return operand.from(base[lane]); };
+  const auto addressAt = [&](U64 lane) { return operand.from(base[lane]); };
   Region region = warp.regionAt(addressAt(firstLane(lanes)));
 
-  // Usually a whole warp stays within one region, which a loop without branches can prove.
-  if (lanes == kAllLanes) {
-    Warp::Lanes offsets;
-    U64 negativeIfOutside = 0;
-    U64 addressBits = 0;
-    for (unsigned lane = 0; lane < kLanes; ++lane) {
-      const U64 address = addressAt(lane);
-      offsets[lane] = address - region.start;
-      negativeIfOutside |= offsets[lane] | (region.bytes - bytes - offsets[lane]);
-      addressBits |= address;
-    }
-    if (static_cast<S64>(negativeIfOutside) >= 0 && (addressBits & (bytes - 1)) == 0) {
-      std::byte* data = region.data;
-      const U64 stride = region.laneStride;
-      for (unsigned lane = 0; lane < kLanes; ++lane, data += stride)
-        visit(lane, reinterpret_cast<T*>(data + offsets[lane]));
-      return;
-    }
+  // Usually all lanes stay within one region, which a loop without branches can prove.
+  Warp::Lanes offsets;
+  U64 negativeIfOutside = 0;
+  U64 addressBits = 0;
+  for (U64 lane = 0; lane < kLanes; ++lane) {
+    const U64 address = addressAt(lane);
+    const U64 offset = address - region.start;
+    const U64 counts = -(U64{lanes} >> lane & 1);
+    offsets[lane] = offset;
+    negativeIfOutside |= (offset | (region.bytes - bytes - offset)) & counts;
+    addressBits |= address & counts;
+  }
+  if (static_cast<S64>(negativeIfOutside) >= 0 && (addressBits & (bytes - 1)) == 0) {
+    const auto visitLane = [&, data = region.data, stride = region.laneStride](unsigned lane) {
+      visit(lane, reinterpret_cast<T*>(data + lane * stride + offsets[lane]));
+    };
+    if (lanes != kAllLanes) return forEachLane(lanes, visitLane);
+#pragma GCC unroll 4
+    for (unsigned lane = 0; lane < kLanes; ++lane) visitLane(lane);
+    return;
   }
   for (; lanes != 0; lanes &= lanes - 1) {
     const unsigned lane = firstLane(lanes);

@@ -26,12 +26,27 @@ constexpr std::pair<std::string_view, U32> kComparisons[] = {{".eq", kEqual},
                                                              {".num", kLess | kEqual | kGreater},
                                                              {".nan", kUnordered}};
 
-Handler comparer(Type type) {
-  const auto compare = []<typename T>(T a, T b, U32 relations) {
-    const U32 ordered = (a < b ? kLess : 0U) | (a == b ? kEqual : 0U) | (a > b ? kGreater : 0U);
-    return (relations & (std::is_integral_v<T> || ordered != 0 ? ordered : kUnordered)) != 0;
+Row compare(Decoder& d, Type type, Row a, Row b, U32 relations) {
+  const auto forType = [&](auto lambda) {
+    return type.isFloating() ? forFloats(type, lambda) : forIntegers(type, lambda);
   };
-  return type.isFloating() ? forFloats(type, compare) : forIntegers(type, compare);
+  if (!type.isFloating()) relations &= ~kUnordered;
+  relations &= kLess | kEqual | kGreater | kUnordered;
+  if ((relations & kUnordered) != 0) return d.compute(kXor, {compare(d, type, a, b, ~relations), d.constant(1)});
+  if ((relations & (kLess | kGreater)) == kGreater) return compare(d, type, b, a, relations ^ (kLess | kGreater));
+  switch (relations) {
+    case kEqual:
+      return d.compute(forType([]<typename T>(T x, T y) { return x == y; }), {a, b});
+    case kLess:
+      return d.compute(forType([]<typename T>(T x, T y) { return x < y; }), {a, b});
+    case kLess | kEqual:
+      return d.compute(forType([]<typename T>(T x, T y) { return x <= y; }), {a, b});
+    case kLess | kGreater:
+      return d.compute(forType([]<typename T>(T x, T y) { return x < y || x > y; }), {a, b});
+    default:
+      return relations == 0 ? kZeroRow
+                            : d.compute(forType([]<typename T>(T x, T y) { return x <= y || x > y; }), {a, b});
+  }
 }
 
 // What set and setp share: operands 1 and 2 are compared, and the outcome may be combined with operand 3.
@@ -48,8 +63,7 @@ class Comparison {
 
   Row outcome(unsigned part, bool inverted = false) {
     const auto input = [&](std::size_t at) { return unpackFloat(d_, d_.source(at, type_), type_, part, flush_); };
-    const Row holds =
-        d_.compute(comparer(type_), {input(1), input(2), d_.constant(inverted ? ~relations_ : relations_)});
+    const Row holds = compare(d_, type_, input(1), input(2), inverted ? ~relations_ : relations_);
     return combine_ == nullptr ? holds : d_.compute(combine_, {holds, d_.source(3, kPred)});
   }
 
@@ -98,7 +112,7 @@ void decodeSelectBySign(Decoder& d) {
   const Type type = d.takeType();
   const Type signType = d.takeType();
   const Row sign = unpackFloat(d, d.source(3, signType), signType, 0, d.take(".ftz"));
-  const Row notNegative = d.compute(comparer(signType), {sign, kZeroRow, d.constant(kGreater | kEqual)});
+  const Row notNegative = compare(d, signType, sign, kZeroRow, kGreater | kEqual);
   d.assign(d.compute(kSelect, {d.source(1, type), d.source(2, type), notNegative}));
 }
 

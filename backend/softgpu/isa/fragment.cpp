@@ -6,9 +6,21 @@ namespace fargpu::soft {
 namespace {
 
 template <double (*kDecode)(U64)>
-void decodeLanes(const Warp::Lanes& bits, unsigned shift, double* values) {
-  for (unsigned lane = 0; lane < kLanes; ++lane) values[lane] = kDecode(bits[lane] >> shift);
+void decodeEach(const Warp::Lanes& bits, unsigned shift, double* values) {
+  setLanes(values, kAllLanes, [&](unsigned lane) { return kDecode(bits[lane] >> shift); });
 }
+
+// Elements go into a register from the lowest up.
+template <U64 (*kEncode)(double)>
+void encodeEach(const double* values, unsigned shift, Warp::Lanes& bits) {
+  const U64 below = lowBits(shift);
+  setLanes(bits, kAllLanes, [&](unsigned lane) { return (bits[lane] & below) | kEncode(values[lane]) << shift; });
+}
+
+template <double (*kDecode)(U64)>
+constexpr auto decodeLanes = vectorized<decodeEach<kDecode>>;
+template <U64 (*kEncode)(double)>
+constexpr auto encodeLanes = vectorized<encodeEach<kEncode>>;
 
 template <const SmallFloat& kFormat>
 double smallElement(U64 bits) {
@@ -21,19 +33,23 @@ double integerElement(U64 bits) {
 double tensorFloatElement(U64 bits) { return fromBits<float>(bits & ~lowBits(kTensorFloatShift)); }
 double singleElement(U64 bits) { return fromBits<float>(bits); }
 
+U64 halfBits(double value) { return kHalf.encode(value); }
+U64 singleBits(double value) { return toBits(static_cast<float>(value)); }
+U64 integerBits(double value) { return toBits(static_cast<S64>(value)); }
+
 constexpr MatrixElement kMatrixElements[] = {
-    {".f16", 16, decodeLanes<smallElement<kHalf>>, [](double a) -> U64 { return kHalf.encode(a); }},
+    {".f16", 16, decodeLanes<smallElement<kHalf>>, encodeLanes<halfBits>},
     {".bf16", 16, decodeLanes<smallElement<kBrainHalf>>},
     {".e4m3", 8, decodeLanes<smallElement<kE4M3>>},
     {".e5m2", 8, decodeLanes<smallElement<kE5M2>>},
     {".tf32", 32, decodeLanes<tensorFloatElement>},
-    {".f32", 32, decodeLanes<singleElement>, [](double a) { return toBits(static_cast<float>(a)); }},
-    {".f64", 64, decodeLanes<fromBits<double>>, toBits<double>},
+    {".f32", 32, decodeLanes<singleElement>, encodeLanes<singleBits>},
+    {".f64", 64, decodeLanes<fromBits<double>>, encodeLanes<toBits<double>>},
     {".s4", 4, decodeLanes<integerElement<4, true>>},
     {".u4", 4, decodeLanes<integerElement<4, false>>},
     {".s8", 8, decodeLanes<integerElement<8, true>>},
     {".u8", 8, decodeLanes<integerElement<8, false>>},
-    {".s32", 32, decodeLanes<integerElement<32, true>>, [](double a) { return toBits(static_cast<S64>(a)); }},
+    {".s32", 32, decodeLanes<integerElement<32, true>>, encodeLanes<integerBits>},
 };
 
 const MatrixElement* findMatrixElement(std::string_view name) {
@@ -52,26 +68,34 @@ std::vector<const MatrixElement*> takeMatrixElements(Decoder& d) {
 }
 
 void Fragment::read(Warp& warp, double* values, unsigned lineStep, unsigned positionStep) const {
-  unsigned left = perLane();
-  forEachElement([&](Row row, unsigned shift, unsigned line, unsigned position) {
-    if (left == 0) return;
-    --left;
+  for (const Place& place : std::span(places).first(perLane())) {
     std::array<double, kLanes> decoded;
-    element->decode(warp.row(row), shift, decoded.data());
-    for (unsigned lane = 0; lane < kLanes; ++lane) {
-      values[(line + lineOf(lane)) * lineStep + (position + positionOf(lane)) * positionStep] = decoded[lane];
-    }
-  });
+    element->decode(warp.row(place.row), place.shift, decoded.data());
+    double* first = values + place.indexIn(lineStep, positionStep);
+    forEachOffset(lineStep, positionStep, [&](unsigned lane, U64 offset) { first[offset] = decoded[lane]; });
+  }
 }
 
 void Fragment::write(Warp& warp, const double* values) const {
-  forEachElement([&](Row row, unsigned shift, unsigned line, unsigned position) {
-    Warp::Lanes& output = warp.row(row);
-    for (unsigned lane = 0; lane < kLanes; ++lane) {
-      const U64 bits = element->encode(values[(line + lineOf(lane)) * length + position + positionOf(lane)]);
-      output[lane] = (output[lane] & lowBits(shift)) | bits << shift;
-    }
-  });
+  for (const Place& place : places) {
+    std::array<double, kLanes> gathered;
+    const double* first = values + place.indexIn(length, 1);
+    forEachOffset(length, 1, [&](unsigned lane, U64 offset) { gathered[lane] = first[offset]; });
+    element->encode(gathered.data(), place.shift, warp.row(place.row));
+  }
+}
+
+bool Fragment::placeIn(const std::vector<Row>& rows) {
+  const unsigned perRegister = element->perRegister();
+  if (length % (4 * run) != 0 || rows.size() * perRegister < perLane()) return false;
+  for (unsigned index = 0; index < rows.size() * perRegister; ++index) {
+    const unsigned tile = index % perLane() / run;
+    places.push_back({.row = rows[index / perRegister],
+                      .shift = index % perRegister * element->bits,
+                      .line = tile % (lines / 8) * 8,
+                      .position = tile / (lines / 8) * 4 * run + index % run});
+  }
+  return true;
 }
 
 }  // namespace fargpu::soft

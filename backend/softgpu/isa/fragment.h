@@ -10,9 +10,10 @@ namespace fargpu::soft {
 struct MatrixElement {
   std::string_view name;
   unsigned bits;
-  // Every value fits a double. `encode` is null for a type that cannot be a result.
+  // Both convert one element of each lane. Every value fits a double. `encode` is null for a type that cannot be a
+  // result.
   void (*decode)(const Warp::Lanes& bits, unsigned shift, double* values);
-  U64 (*encode)(double value);
+  void (*encode)(const double* values, unsigned shift, Warp::Lanes& bits);
 
   unsigned perRegister() const { return std::max(32 / bits, 1U); }
 };
@@ -25,11 +26,18 @@ const MatrixElement& matrixElementNamed(std::string_view name);
 // Four neighbouring lanes share a line of each tile, and each holds a run of it. A line is a row, except that for the
 // second factor it is a column. PTX leaves wmma's layouts open, so they are the same.
 struct Fragment {
+  // Where one of lane 0's elements lies, in the registers and in the matrix.
+  struct Place {
+    Row row;
+    unsigned shift, line, position;
+    U64 indexIn(U64 lineStep, U64 positionStep) const { return line * lineStep + position * positionStep; }
+  };
+
   const MatrixElement* element = nullptr;
   unsigned lines = 0;
   unsigned length = 0;  // Of a line.
   unsigned run = 0;
-  std::vector<Row> rows;  // May hold the fragment several times over.
+  std::vector<Place> places;
 
   static Fragment factor(const MatrixElement& element, unsigned lines, unsigned length) {
     return {&element, lines, length, element.perRegister()};
@@ -39,21 +47,18 @@ struct Fragment {
   }
 
   unsigned perLane() const { return lines * length / kLanes; }
-  bool isWhole() const { return length % (4 * run) == 0 && rows.size() * element->perRegister() >= perLane(); }
+  // False if `rows` cannot hold the fragment. They may hold it several times over.
+  bool placeIn(const std::vector<Row>& rows);
 
-  // Calls visit(row, shift, line, position) for each of a lane's elements, with the place of lane 0's.
+  // Calls visit(lane, how far its elements lie from those of lane 0).
   template <typename Visit>
-  void forEachElement(Visit visit) const {
-    const unsigned perRegister = element->perRegister();
-    for (unsigned index = 0; index < rows.size() * perRegister; ++index) {
-      const unsigned tile = index % perLane() / run;
-      visit(rows[index / perRegister], index % perRegister * element->bits, tile % (lines / 8) * 8,
-            tile / (lines / 8) * 4 * run + index % run);
+  void forEachOffset(U64 lineStep, U64 positionStep, Visit visit) const {
+    const U64 runStep = run * positionStep;
+    for (unsigned line = 0; line < 8; ++line) {
+#pragma GCC unroll 4
+      for (unsigned part = 0; part < 4; ++part) visit(line * 4 + part, line * lineStep + part * runStep);
     }
   }
-  // How far a lane's elements lie from those of lane 0.
-  static unsigned lineOf(unsigned lane) { return lane / 4; }
-  unsigned positionOf(unsigned lane) const { return lane % 4 * run; }
 
   // Element (line, position) is values[line * lineStep + position * positionStep].
   void read(Warp& warp, double* values, unsigned lineStep, unsigned positionStep) const;

@@ -41,6 +41,8 @@ U64 toBits(T value) {
     return value != value ? kOnlyNan : std::bit_cast<U32>(value);
   } else if constexpr (std::is_same_v<T, double>) {
     return std::bit_cast<U64>(value);
+  } else if constexpr (std::is_same_v<T, bool>) {
+    return value ? 1 : 0;
   } else {
     return static_cast<U64>(value);
   }
@@ -70,11 +72,7 @@ struct Lanewise<kMethod> {
     const auto compute = [&](unsigned lane) {
       return toBits((Lambda{}.*kMethod)(fromBits<Inputs>(inputs[kIndex][lane])...));
     };
-    Warp::Lanes& output = warp.row(instruction.rows[0]);
-    if (lanes != kAllLanes) return forEachLane(lanes, [&](unsigned lane) { output[lane] = compute(lane); });
-    Warp::Lanes all;  // Apart from the inputs, so that the compiler may use vector instructions.
-    for (unsigned lane = 0; lane < kLanes; ++lane) all[lane] = compute(lane);
-    output = all;
+    setLanes(warp.row(instruction.rows[0]), lanes, compute);
   }
 };
 

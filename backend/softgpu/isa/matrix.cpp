@@ -39,24 +39,28 @@ void emitForWholeWarp(Decoder& d, Closure closure) {
 
 Fragment inRegisters(Decoder& d, Fragment fragment, std::size_t index, bool written) {
   const Operand& vector = d.operand(index);
-  fragment.rows = written ? d.allResults(vector) : d.allSources(vector, fragment.element->bits == 64 ? kF64 : kB32);
-  if (!fragment.isWhole()) d.refuse();
+  const std::vector<Row> rows =
+      written ? d.allResults(vector) : d.allSources(vector, fragment.element->bits == 64 ? kF64 : kB32);
+  if (!fragment.placeIn(rows)) d.refuse();
   return fragment;
 }
 
 // sum += a * b, with all three stored by rows.
 void accumulateProduct(const MatrixShape& shape, const double* a, const double* b, double* sum) {
-  constexpr std::size_t kStrip = 8;
-  for (std::size_t row = 0; row < shape.m; ++row) {
-    for (std::size_t column = 0; column < shape.n; column += kStrip) {
-      std::array<double, kStrip> strip;
-      std::copy_n(&sum[row * shape.n + column], kStrip, strip.begin());
+  constexpr std::size_t kSide = 8;  // A square of sums stays in the CPU's registers.
+  for (std::size_t top = 0; top < shape.m; top += kSide) {
+    for (std::size_t left = 0; left < shape.n; left += kSide) {
+      double square[kSide][kSide];
+      for (std::size_t row = 0; row < kSide; ++row) std::copy_n(&sum[(top + row) * shape.n + left], kSide, square[row]);
       for (std::size_t k = 0; k < shape.k; ++k) {
-        for (std::size_t at = 0; at < kStrip; ++at) {
-          strip[at] = std::fma(a[row * shape.k + k], b[k * shape.n + column + at], strip[at]);
+#pragma GCC unroll 8
+        for (std::size_t row = 0; row < kSide; ++row) {
+          for (std::size_t at = 0; at < kSide; ++at) {
+            square[row][at] = std::fma(a[(top + row) * shape.k + k], b[k * shape.n + left + at], square[row][at]);
+          }
         }
       }
-      std::ranges::copy(strip, &sum[row * shape.n + column]);
+      for (std::size_t row = 0; row < kSide; ++row) std::copy_n(square[row], kSide, &sum[(top + row) * shape.n + left]);
     }
   }
 }
@@ -99,28 +103,29 @@ struct FragmentAccess {
 
   template <typename T>
   void move(Warp& warp, LaneMask lanes) const {
+    if (lanes != kAllLanes)
+      return warp.fault(firstLane(lanes), CUDA_ERROR_ILLEGAL_INSTRUCTION, "wmma needs a whole warp");
     const U64 base = addressOf(warp, start, firstLane(lanes));
     const U64 across = fromBits<U32>(warp.row(stride)[firstLane(lanes)]);
     const U64 lineStep = linesAreContiguous ? across : 1;
     const U64 positionStep = linesAreContiguous ? 1 : across;
     const U64 bits = fragment.element->bits;
-    Region region;
-    fragment.forEachElement([&](Row row, unsigned shift, unsigned line, unsigned position) {
+    Region region = warp.regionAt(base);
+    for (const Fragment::Place& place : fragment.places) {
       // Where lines are contiguous, so is all that a register holds.
-      if (sizeof(T) * 8 > bits && shift != 0) return;
-      Warp::Lanes& values = warp.row(row);
-      forEachLane(lanes, [&](unsigned lane) {
-        const U64 index =
-            (line + Fragment::lineOf(lane)) * lineStep + (position + fragment.positionOf(lane)) * positionStep;
-        auto* place = reinterpret_cast<T*>(warp.locate(region, lane, base + index * bits / 8, sizeof(T)));
-        if (place == nullptr) return;
+      if (sizeof(T) * 8 > bits && place.shift != 0) continue;
+      Warp::Lanes& values = warp.row(place.row);
+      const U64 first = place.indexIn(lineStep, positionStep);
+      fragment.forEachOffset(lineStep, positionStep, [&, shift = place.shift](unsigned lane, U64 offset) {
+        auto* data = reinterpret_cast<T*>(warp.locate(region, lane, base + (first + offset) * bits / 8, sizeof(T)));
+        if (data == nullptr) return;
         if (stores) {
-          *place = static_cast<T>(values[lane] >> shift);
+          *data = static_cast<T>(values[lane] >> shift);
         } else {
-          values[lane] = (values[lane] & lowBits(shift)) | U64{*place} << shift;
+          values[lane] = (values[lane] & lowBits(shift)) | U64{*data} << shift;
         }
       });
-    });
+    }
   }
 
   void operator()(Warp& warp, LaneMask lanes) const {

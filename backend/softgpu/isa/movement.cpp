@@ -7,40 +7,59 @@ namespace {
 
 // Other streams may touch the same bytes, as when a kernel spins on a flag, so every access is atomic.
 template <typename T>
+U64 loadOne(T& place) {
+  return toBits(std::atomic_ref(place).load(std::memory_order_relaxed));
+}
+
+template <std::size_t kLength>
+std::array<U64*, kLength> movedRows(Warp& warp, const Instruction& instruction) {
+  std::array<U64*, kLength> rows;
+  for (std::size_t at = 0; at < kLength; ++at) rows[at] = warp.row(instruction.rows[at + 1]).data();
+  return rows;
+}
+
+template <typename T, std::size_t kLength>
 void load(Warp& warp, const Instruction& instruction, LaneMask lanes) {
-  const auto read = [](T& value) { return toBits(std::atomic_ref(value).load(std::memory_order_relaxed)); };
-  if (instruction.count == 1) {
-    Warp::Lanes& output = warp.row(instruction.rows[1]);
-    return forEachAccess<T>(warp, instruction, lanes, 1, [&](unsigned lane, T* data) { output[lane] = read(*data); });
+  forEachAccess<T>(warp, instruction, lanes, kLength,
+                   [rows = movedRows<kLength>(warp, instruction)](unsigned lane, T* data) {
+#pragma GCC unroll 8
+                     for (std::size_t at = 0; at < kLength; ++at) rows[at][lane] = loadOne(data[at]);
+                   });
+}
+
+// For an address that all lanes share, such as a parameter's.
+template <typename T>
+void loadCommon(Warp& warp, const Instruction& instruction, LaneMask lanes) {
+  const U64 address = addressOf(warp, {instruction.rows[0], instruction.argument, instruction.window}, 0);
+  Region region = warp.regionAt(address);
+  T* data = reinterpret_cast<T*>(warp.locate(region, firstLane(lanes), address, sizeof(T) * instruction.count));
+  for (unsigned at = 0; data != nullptr && at < instruction.count; ++at) {
+    setLanes(warp.row(instruction.rows[at + 1]), lanes, [value = loadOne(data[at])](unsigned) { return value; });
   }
-  forEachAccess<T>(warp, instruction, lanes, instruction.count, [&](unsigned lane, T* data) {
-    for (unsigned at = 0; at < instruction.count; ++at) warp.row(instruction.rows[at + 1])[lane] = read(data[at]);
-  });
+}
+
+template <typename T, std::size_t kLength>
+void store(Warp& warp, const Instruction& instruction, LaneMask lanes) {
+  forEachAccess<T>(warp, instruction, lanes, kLength,
+                   [rows = movedRows<kLength>(warp, instruction)](unsigned lane, T* data) {
+#pragma GCC unroll 8
+                     for (std::size_t at = 0; at < kLength; ++at) {
+                       std::atomic_ref(data[at]).store(fromBits<T>(rows[at][lane]), std::memory_order_relaxed);
+                     }
+                   });
 }
 
 template <typename T>
-void store(Warp& warp, const Instruction& instruction, LaneMask lanes) {
-  const auto write = [](T& place, U64 bits) {
-    std::atomic_ref(place).store(fromBits<T>(bits), std::memory_order_relaxed);
-  };
-  if (instruction.count == 1) {
-    const Warp::Lanes& input = warp.row(instruction.rows[1]);
-    return forEachAccess<T>(warp, instruction, lanes, 1, [&](unsigned lane, T* data) { write(*data, input[lane]); });
-  }
-  forEachAccess<T>(warp, instruction, lanes, instruction.count, [&](unsigned lane, T* data) {
-    for (unsigned at = 0; at < instruction.count; ++at) write(data[at], warp.row(instruction.rows[at + 1])[lane]);
-  });
+Handler loader(unsigned length, bool common) {
+  constexpr Handler kByLength[] = {vectorized<load<T, 1>>, vectorized<load<T, 2>>, vectorized<load<T, 4>>, load<T, 8>};
+  return common ? vectorized<loadCommon<T>> : kByLength[std::countr_zero(length)];
 }
 
-Handler loader(Type type) {
-  constexpr Handler kUnsigned[] = {load<U8>, load<U16>, load<U32>, load<U64>};
-  constexpr Handler kSigned[] = {load<S8>, load<S16>, load<S32>, load<U64>};
-  return (type.isSigned() ? kSigned : kUnsigned)[std::countr_zero(type.bytes)];
-}
-
-Handler storer(Type type) {
-  constexpr Handler kStorers[] = {store<U8>, store<U16>, store<U32>, store<U64>};
-  return kStorers[std::countr_zero(type.bytes)];
+template <typename T>
+Handler storer(unsigned length) {
+  constexpr Handler kByLength[] = {vectorized<store<T, 1>>, vectorized<store<T, 2>>, vectorized<store<T, 4>>,
+                                   store<T, 8>};
+  return kByLength[std::countr_zero(length)];
 }
 
 // The type and length of what an instruction moves. A .b128 is two .b64.
@@ -51,14 +70,22 @@ std::pair<Type, unsigned> takeMovedShape(Decoder& d) {
 
 void decodeLoad(Decoder& d) {
   const auto [type, length] = takeMovedShape(d);
-  emitAccess(d, loader(type), d.address(1, d.takeSpace()), d.results(d.operand(0), length));
+  constexpr std::array kUnsigned = {loader<U8>, loader<U16>, loader<U32>, loader<U64>};
+  constexpr std::array kSigned = {loader<S8>, loader<S16>, loader<S32>, loader<U64>};
+  const Address address = d.address(1, d.takeSpace());
+  const bool common =
+      address.row == kGlobalsRow || (address.row == kZeroRow && address.window != 0 && address.window != kLocalWindow);
+  emitAccess(d, (type.isSigned() ? kSigned : kUnsigned)[std::countr_zero(type.bytes)](length, common), address,
+             d.results(d.operand(0), length));
 }
 
 void decodeStore(Decoder& d) {
   const auto [type, length] = takeMovedShape(d);
   const bool signals = d.take(".async") && d.take(".mbarrier::complete_tx::bytes");
   const Space space = d.takeSpace();
-  emitAccess(d, storer(type), d.address(0, space), d.sources(d.operand(1), type, length));
+  constexpr std::array kStorers = {storer<U8>, storer<U16>, storer<U32>, storer<U64>};
+  emitAccess(d, kStorers[std::countr_zero(type.bytes)](length), d.address(0, space),
+             d.sources(d.operand(1), type, length));
   if (signals) emitCompletion(d, d.address(2, space), U64{type.bytes} * length);
 }
 

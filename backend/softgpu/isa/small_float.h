@@ -33,11 +33,12 @@ struct SmallFloat {
   // Ignores the bits above the sign.
   double decode(std::uint64_t bits) const {
     const auto magnitude = static_cast<std::uint32_t>(bits & (sign() - 1));
-    if (magnitude > largest() + (specials == kInfinityAndNan ? 1 : 0)) return NAN;
     const int exponent = std::max(static_cast<int>(magnitude >> fractionBits), 1);
-    const std::uint32_t significand = magnitude - ((exponent - 1) << fractionBits);
-    const double value = magnitude > largest() ? HUGE_VAL : significand * powerOfTwo(exponent - bias() - fractionBits);
-    return (bits & sign()) != 0 ? -value : value;
+    const int significand = static_cast<int>(magnitude) - ((exponent - 1) << fractionBits);
+    const double finite = significand * powerOfTwo(exponent - bias() - fractionBits);
+    const double value = magnitude > largest() ? HUGE_VAL : finite;
+    const bool isNan = magnitude > largest() + (specials == kInfinityAndNan ? 1 : 0);
+    return isNan ? double{NAN} : (bits & sign()) != 0 ? -value : value;
   }
 
   // A format without infinity always stays finite.

@@ -9,16 +9,14 @@ namespace {
 template <U64 (*kRead)(const Warp&, unsigned lane)>
 void perLane(Warp& warp, const Instruction& instruction, LaneMask lanes) {
   Warp::Lanes& output = warp.row(instruction.rows[0]);
-  forEachLane(lanes, [&](unsigned lane) { output[lane] = kRead(warp, lane); });
+  setLanes(output, lanes, [&](unsigned lane) { return kRead(warp, lane); });
 }
 
 // For a value that all lanes of a warp share.
 template <U64 (*kRead)(const Warp&)>
 void perWarp(Warp& warp, const Instruction& instruction, LaneMask lanes) {
   Warp::Lanes& output = warp.row(instruction.rows[0]);
-  const U64 value = kRead(warp);
-  if (lanes == kAllLanes) return output.fill(value);
-  forEachLane(lanes, [&](unsigned lane) { output[lane] = value; });
+  setLanes(output, lanes, [value = kRead(warp)](unsigned) { return value; });
 }
 
 template <typename Clock, unsigned kShift>
@@ -28,7 +26,6 @@ U64 clockTicks(const Warp& /*warp*/) {
 
 template <U32 Extent::* kAxis>
 struct Along {
-  static U64 thread(const Warp& warp, unsigned lane) { return warp.threadIndex(lane).*kAxis; }
   static U64 threads(const Warp& warp) { return warp.grid().launch().block.*kAxis; }
   static U64 block(const Warp& warp) { return warp.block().position().*kAxis; }
   static U64 blocks(const Warp& warp) { return warp.grid().launch().grid.*kAxis; }
@@ -38,7 +35,6 @@ struct Along {
   static U64 blockInCluster(const Warp& warp) { return block(warp) % clusterSize(warp); }
 
   static Handler find(std::string_view name) {
-    if (name == "%tid") return perLane<thread>;
     if (name == "%ntid") return perWarp<threads>;
     if (name == "%ctaid") return perWarp<block>;
     if (name == "%nctaid") return perWarp<blocks>;
