@@ -2,7 +2,11 @@ pkg_check_modules(SOFTGPU_CODECS REQUIRED IMPORTED_TARGET libzstd liblz4)
 
 file(GLOB_RECURSE softgpu_sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER softgpu_sources EXCLUDE REGEX /softgpu/nvml/)
-add_library(softgpu SHARED ${softgpu_sources})
+# Not transport_core, which would make the driver depend on Cap'n Proto.
+set(softgpu_borrowed
+  ${PROJECT_SOURCE_DIR}/transport/base/local_socket.cpp ${PROJECT_SOURCE_DIR}/transport/wire/module_image.cpp)
+set_source_files_properties(${softgpu_borrowed} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+add_library(softgpu SHARED ${softgpu_sources} ${softgpu_borrowed})
 target_link_libraries(softgpu PRIVATE cuda_headers fmt::fmt PkgConfig::SOFTGPU_CODECS Threads::Threads)
 # Kernels need each floating-point operation rounded exactly as written.
 target_compile_options(softgpu PRIVATE -ffp-contract=off -fno-math-errno -fno-semantic-interposition)

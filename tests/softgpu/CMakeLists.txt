@@ -21,7 +21,8 @@ add_executable(softgpu_tests
   context_test.cpp device_test.cpp fixture.cpp image_test.cpp instruction_test.cpp kernel_test.cpp memory_test.cpp
   stream_test.cpp ${softgpu_images})
 target_sources(softgpu_tests PRIVATE
-  capture_test.cpp copy_test.cpp graph_test.cpp host_memory_test.cpp pool_test.cpp virtual_memory_test.cpp)
+  array_test.cpp capture_test.cpp copy_test.cpp graph_test.cpp host_memory_test.cpp ipc_test.cpp launch_test.cpp
+  link_test.cpp pool_test.cpp virtual_memory_test.cpp)
 target_compile_definitions(softgpu_tests PRIVATE SOFTGPU_IMAGES="${CMAKE_CURRENT_BINARY_DIR}")
 target_compile_options(softgpu_tests PRIVATE -O0) # Compiles sooner; the work is in the library.
 target_link_libraries(softgpu_tests PRIVATE softgpu cuda_headers GTest::gtest_main)

@@ -138,6 +138,17 @@ TEST_F(Capturing, ForbidsUnsafeCallsAsTheModesSay) {
   EXPECT_TRUE(allowedDuring(kLocal, [&] { return onAnotherThread(kGlobal, allocate); }));
 }
 
+TEST_F(Capturing, IntoAnotherCapturesGraphFailsWithIt) {
+  CUstream other = newStream();
+  begin();
+  CUstreamCaptureStatus status{};
+  ASSERT_OK(cuStreamGetCaptureInfo(stream_, &status, nullptr, &graph_, nullptr, nullptr, nullptr));
+  EXPECT_OK(cuStreamBeginCaptureToGraph(other, graph_, nullptr, nullptr, 0, CU_STREAM_CAPTURE_MODE_RELAXED));
+  EXPECT_OK(cuStreamDestroy(stream_));
+  EXPECT_EQ(appendOn(other, 1), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+  EXPECT_EQ(cuStreamEndCapture(other, &graph_), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+}
+
 TEST_F(Capturing, AddsToAGraphAtChosenPlaces) {
   CUgraph graph = newGraph();
   CUgraphNode first = addDigit(graph, 1);

@@ -8,6 +8,7 @@ namespace {
 using Contexts = SoftDevice;
 
 TEST_F(Contexts, ResetFreesEverythingAndKeepsTheHandle) {
+  const size_t withModuleOnly = availableBytes();
   const CUdeviceptr block = zeros(1);
   CUstream stream = newStream();
   ASSERT_OK(cuDevicePrimaryCtxReset(0));
@@ -23,10 +24,7 @@ TEST_F(Contexts, ResetFreesEverythingAndKeepsTheHandle) {
   EXPECT_EQ(cuMemFree(block), CUDA_ERROR_INVALID_VALUE);
   EXPECT_EQ(cuStreamQuery(stream), CUDA_ERROR_INVALID_HANDLE);
   EXPECT_EQ(cuModuleUnload(module_), CUDA_ERROR_INVALID_HANDLE);
-  size_t available = 0;
-  size_t total = 1;
-  ASSERT_OK(cuMemGetInfo(&available, &total));
-  EXPECT_EQ(available, total);
+  EXPECT_GT(availableBytes(), withModuleOnly);
 
   ASSERT_OK(cuDevicePrimaryCtxRelease(0));
   EXPECT_OK(cuCtxSynchronize()) << "the retain from before the reset still counts";

@@ -56,6 +56,9 @@ Outcome<> answer(T* out, const Outcome<Value>& value) {
   return answer(out, *value);
 }
 
+// For an entry point that calls another.
+inline Outcome<> asOutcome(CUresult status) { return require(status == CUDA_SUCCESS, status); }
+
 // For the attributes that are returned through a void pointer.
 template <typename T, typename Value>
 Outcome<> answerAs(void* out, const Value& value) {

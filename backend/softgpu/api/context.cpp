@@ -97,12 +97,10 @@ CUresult cuCtxCreate(CUcontext* context, CUctxCreateParams* parameters, unsigned
 CUresult cuCtxDestroy(CUcontext context) {
   return withDriver([&](Driver& driver) -> Outcome<> {
     FARGPU_LET(slot, driver.slot(context));
-    FARGPU_TRY(require(!slot->primary, CUDA_ERROR_INVALID_CONTEXT));
+    FARGPU_TRY(require(!slot->primary && slot->base == nullptr, CUDA_ERROR_INVALID_CONTEXT));
     const std::lock_guard lock(slot->lifeMutex);
     driver.retire(*slot);
-    std::vector<CUcontext>& stack = Driver::contextStack();
-    if (!stack.empty() && stack.back() == context) stack.pop_back();
-    return driver.handles().remove<ContextSlot>(context);
+    return driver.removeSlot(*slot);
   });
 }
 
@@ -151,6 +149,14 @@ CUresult cuCtxGetFlags(unsigned* flags) {
   return inCurrentSlot([&](ContextSlot& slot) { return answer(flags, slot.flags.load()); });
 }
 
+CUresult cuCtxSetFlags(unsigned flags) {
+  return inCurrentSlot([&](ContextSlot& slot) -> Outcome<> {
+    FARGPU_TRY(checkFlags(flags));
+    slot.flags = flags;
+    return Ok{};
+  });
+}
+
 CUresult cuCtxGetApiVersion(CUcontext context, unsigned* version) {
   return withDriver([&](Driver& driver) -> Outcome<> {
     FARGPU_TRY(context == nullptr ? driver.currentSlot() : driver.slot(context));
@@ -195,6 +201,11 @@ CUresult cuCtxSetCacheConfig(CUfunc_cache config) {
     context.cacheConfig = config;
     return Ok{};
   });
+}
+
+// There is no cache, so no line of it persists.
+CUresult cuCtxResetPersistingL2Cache() {
+  return inContext([](Driver&, Context&) -> Outcome<> { return Ok{}; });
 }
 
 // The bank size is fixed, as on every GPU since Kepler, and setting it does nothing.

@@ -20,8 +20,10 @@ CUresult cuEventCreate(CUevent* handle, unsigned flags) {
   return inContext([&](Driver& driver, Context& context) -> Outcome<> {
     constexpr unsigned kKnown = CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING | CU_EVENT_INTERPROCESS;
     FARGPU_TRY(require(handle != nullptr && (flags & ~kKnown) == 0));
-    const auto event = std::make_shared<Event>(context.shared_from_this(), flags);
-    FARGPU_TRY(require((flags & CU_EVENT_INTERPROCESS) == 0 || !event->timed));
+    const bool shared = (flags & CU_EVENT_INTERPROCESS) != 0;
+    FARGPU_TRY(require(!shared || (flags & CU_EVENT_DISABLE_TIMING) != 0));
+    FARGPU_LET(progress, shared ? driver.memory().arena().take(sizeof(Event::Progress)) : SharedBytes());
+    const auto event = std::make_shared<Event>(context.shared_from_this(), flags, progress);
     return answer(handle, driver.handles().add(event, context.identity().context));
   });
 }
@@ -52,6 +54,26 @@ CUresult cuStreamWaitEvent(CUstream streamHandle, CUevent handle, unsigned flags
     FARGPU_TRY(require(flags == CU_EVENT_WAIT_DEFAULT));
     FARGPU_LET(captured, driver.captures().wait(stream, event));
     if (!captured) stream.submitRegardless([] {}, {event.latest().marker});
+    return Ok{};
+  });
+}
+
+CUresult cuCtxRecordEvent(CUcontext contextHandle, CUevent handle) {
+  return onObject<Event>(handle, [&](Driver& driver, Event& event) -> Outcome<> {
+    FARGPU_LET(context, driver.context(contextHandle));
+    FARGPU_TRY(require(context == event.context, CUDA_ERROR_INVALID_HANDLE));
+    FARGPU_TRY(driver.captures().refuseIn(*context));
+    event.record(context->createStream(CU_STREAM_NON_BLOCKING), context->unfinished(false));
+    return Ok{};
+  });
+}
+
+CUresult cuCtxWaitEvent(CUcontext contextHandle, CUevent handle) {
+  return onObject<Event>(handle, [&](Driver& driver, Event& event) -> Outcome<> {
+    FARGPU_LET(context, driver.context(contextHandle));
+    FARGPU_TRY(require(static_cast<bool>(driver.captures().refuseFor(event)), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED));
+    FARGPU_TRY(driver.captures().refuseIn(*context));
+    context->holdUntil(event.latest().marker);
     return Ok{};
   });
 }

@@ -28,8 +28,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction handle, void*
     FARGPU_TRY(require(command->params().kernel.ctx == stream.context->identity().context, CUDA_ERROR_INVALID_HANDLE));
     FARGPU_TRY(enqueue(driver, stream, command));
     for (CUevent event : events) {
-      const CUresult status = event == nullptr ? CUDA_SUCCESS : cuEventRecord(event, config->hStream);
-      FARGPU_TRY(require(status == CUDA_SUCCESS, status));
+      if (event != nullptr) FARGPU_TRY(asOutcome(cuEventRecord(event, config->hStream)));
     }
     return Ok{};
   });

@@ -1,6 +1,6 @@
 #include "backend/softgpu/api/module.h"
 
-#include <algorithm>
+#include "backend/softgpu/api/jit_options.h"
 
 using namespace fargpu;
 using namespace fargpu::soft;
@@ -58,36 +58,8 @@ Outcome<> describeVariable(Driver& driver, Handle handle, const char* name, CUde
   return Ok{};
 }
 
-// Most options steer NVIDIA's compiler, which has no counterpart here. The logs and the time are outputs.
-struct JitOptions {
-  unsigned count;
-  CUjit_option* names;
-  void** values;
-
-  void** find(CUjit_option name) const {
-    if (names == nullptr || values == nullptr) return nullptr;
-    const CUjit_option* found = std::find(names, names + count, name);
-    return found == names + count ? nullptr : values + (found - names);
-  }
-
-  void writeLog(CUjit_option bufferName, CUjit_option sizeName, std::string_view text) const {
-    void** buffer = find(bufferName);
-    void** size = find(sizeName);
-    if (buffer == nullptr || size == nullptr || *buffer == nullptr) return;
-    const auto room = static_cast<unsigned>(reinterpret_cast<std::uintptr_t>(*size));
-    if (room == 0) return;
-    const std::size_t written = text.copy(static_cast<char*>(*buffer), room - 1);
-    static_cast<char*>(*buffer)[written] = '\0';
-    *size = reinterpret_cast<void*>(written);
-  }
-};
-
 Outcome<std::shared_ptr<Library>> load(Driver& driver, const void* image, const JitOptions& options) {
-  Outcome<std::shared_ptr<Library>> library = Library::load(image, driver.settings().capability, driver.memory());
-  options.writeLog(CU_JIT_INFO_LOG_BUFFER, CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES, "");
-  options.writeLog(CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, library ? "" : library.error().reason);
-  answerIfAsked(options.find(CU_JIT_WALL_TIME), nullptr);
-  return library;
+  return options.report(Library::load(image, driver.settings().capability, driver.memory()));
 }
 
 }  // namespace

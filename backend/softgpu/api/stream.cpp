@@ -18,7 +18,9 @@ CUresult withAttributes(CUstream handle, const Body& body) {
 CUresult cuStreamCreateWithPriority(CUstream* handle, unsigned flags, int priority) {
   return inContext([&](Driver& driver, Context& context) -> Outcome<> {
     FARGPU_TRY(require(handle != nullptr && flags <= CU_STREAM_NON_BLOCKING));
-    const Stream stream = context.createStream(flags);
+    FARGPU_LET(slot, driver.currentSlot());
+    Stream stream = context.createStream(flags);
+    stream.green = slot->green;
     FARGPU_TRY(stream.queue->attributes.set(CU_LAUNCH_ATTRIBUTE_PRIORITY, {.priority = priority}));
     return answer(handle, driver.handles().add(std::make_shared<Stream>(stream), context.identity().context));
   });

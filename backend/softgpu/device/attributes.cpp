@@ -50,6 +50,8 @@ constexpr std::pair<CUdevice_attribute, int> kFixed[] = {
     {CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, 1},
     {CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH, 1},
     {CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, 1},
+    {CU_DEVICE_ATTRIBUTE_MEMPOOL_SUPPORTED_HANDLE_TYPES, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR},
+    {CU_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED, 1},
     {CU_DEVICE_ATTRIBUTE_GLOBAL_L1_CACHE_SUPPORTED, 1},
     {CU_DEVICE_ATTRIBUTE_LOCAL_L1_CACHE_SUPPORTED, 1},
     {CU_DEVICE_ATTRIBUTE_MEM_SYNC_DOMAIN_COUNT, 1},
@@ -77,8 +79,9 @@ Outcome<int> deviceAttribute(CUdevice_attribute attribute, const Settings& setti
   FARGPU_TRY(require(attribute > 0 && attribute < CU_DEVICE_ATTRIBUTE_MAX));
   if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) return settings.capability / 10;
   if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) return settings.capability % 10;
-  if (attribute == CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH)
+  if (attribute == CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH || attribute == CU_DEVICE_ATTRIBUTE_TENSOR_MAP_ACCESS_SUPPORTED) {
     return settings.capability >= kFirstCapabilityWithClusters ? 1 : 0;
+  }
   if (attribute == CU_DEVICE_ATTRIBUTE_PCI_BUS_ID) return pciBusOf(physicalIndex);
   if (attribute == CU_DEVICE_ATTRIBUTE_MULTI_GPU_BOARD_GROUP_ID) return physicalIndex;
   for (const auto& [known, value] : kFixed) {

@@ -13,6 +13,7 @@ WorkQueue::Task Stream::taskFor(std::function<void()> action, std::vector<Marker
   } else if (Marker legacy = context->legacy_->end(); flags == CU_STREAM_DEFAULT && !legacy.reached()) {
     after.push_back(std::move(legacy));
   }
+  context->addHoldsTo(after);
   return {std::move(after), std::move(action)};
 }
 
@@ -48,6 +49,17 @@ Stream Context::streamOfThisThread() {
   std::shared_ptr<StreamQueue>& queue = queueOfThread_[std::this_thread::get_id()];
   if (queue == nullptr) queue = createStream(CU_STREAM_DEFAULT).queue;
   return {shared_from_this(), queue};
+}
+
+void Context::holdUntil(Marker marker) {
+  const std::lock_guard lock(streamsMutex_);
+  holds_.push_back(std::move(marker));
+}
+
+void Context::addHoldsTo(std::vector<Marker>& markers) {
+  const std::lock_guard lock(streamsMutex_);
+  std::erase_if(holds_, std::mem_fn(&Marker::reached));
+  markers.insert(markers.end(), holds_.begin(), holds_.end());
 }
 
 std::vector<Marker> Context::unfinished(bool blockingOnly) {

@@ -26,6 +26,7 @@ struct Stream {
   std::shared_ptr<Context> context;
   std::shared_ptr<StreamQueue> queue;
   unsigned flags = CU_STREAM_DEFAULT;
+  CUgreenCtx green = nullptr;  // If one was current when the stream was made.
 
   bool isLegacy() const;
   Marker submit(Work work, const std::vector<Marker>& after = {}) const;
@@ -50,6 +51,8 @@ class Context : public std::enable_shared_from_this<Context> {
   Stream legacyStream() { return {shared_from_this(), legacy_}; }
   Stream streamOfThisThread();
 
+  // Makes all later work of the context wait for the marker.
+  void holdUntil(Marker marker);
   std::vector<Marker> unfinished(bool blockingOnly);
   // All three write out what kernels have printed, and then report the fault if there is one.
   Outcome<> synchronize() { return waitFor(unfinished(false)); }
@@ -79,6 +82,7 @@ class Context : public std::enable_shared_from_this<Context> {
     bool blocking;
   };
 
+  void addHoldsTo(std::vector<Marker>& markers);
   void run(const Work& work) noexcept;
 
   const Owner identity_;
@@ -87,6 +91,7 @@ class Context : public std::enable_shared_from_this<Context> {
 
   std::mutex streamsMutex_;
   std::vector<Member> streams_;
+  std::vector<Marker> holds_;  // Also guarded by streamsMutex_.
   std::mutex threadsMutex_;
   std::unordered_map<std::thread::id, std::shared_ptr<StreamQueue>> queueOfThread_;
   std::mutex peersMutex_;

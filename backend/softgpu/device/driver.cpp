@@ -98,6 +98,12 @@ std::shared_ptr<ContextSlot> Driver::addSlot(CUdevice device, bool primary) {
   return slot;
 }
 
+Outcome<> Driver::removeSlot(const ContextSlot& slot) {
+  std::vector<CUcontext>& stack = contextStack();
+  if (!stack.empty() && stack.back() == slot.identity.context) stack.pop_back();
+  return handles_.remove<ContextSlot>(slot.identity.context);
+}
+
 void Driver::retire(ContextSlot& slot) {
   const std::shared_ptr<Context> context = slot.current();
   if (context == nullptr) return;
@@ -120,7 +126,7 @@ Outcome<std::shared_ptr<Context>> Driver::context(CUcontext handle) const {
 }
 
 Outcome<Stream> Driver::stream(CUstream handle) const {
-  if (handle == nullptr || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD) {
+  if (isSpecial(handle)) {
     FARGPU_LET(context, currentContext());
     return handle == CU_STREAM_PER_THREAD ? context->streamOfThisThread() : context->legacyStream();
   }

@@ -64,7 +64,7 @@ struct Allocation {
   const std::uint64_t bytes;
   std::uint64_t id = 0;
   std::uint64_t address = 0;
-  unsigned flags = 0;  // Pinned memory's flags, or the handle types that can export device memory.
+  unsigned flags = 0;                        // Those of pinned memory, or else the handle types that can export it.
   std::shared_ptr<Permissions> permissions;  // Of pooled and mapped memory.
   CUmemoryPool pool = nullptr;
   std::shared_ptr<void> detail;      // What else the code for this kind keeps.

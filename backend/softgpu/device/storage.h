@@ -57,6 +57,8 @@ class MemoryView {
   // As many as `most` bytes from `offset` on, but no more than are contiguous.
   std::span<std::byte> runAt(std::uint64_t offset, std::uint64_t most) const;
   void copyTo(std::uint64_t offset, const MemoryView& target, std::uint64_t targetOffset, std::uint64_t bytes) const;
+  // Null unless all of the bytes lie together.
+  SharedBytes contiguous() const { return pieces_.size() == 1 ? pieces_.front().data : nullptr; }
   // A private copy of the bytes as they are now.
   MemoryView snapshot() const;
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <optional>
 
 #include "backend/softgpu/exec/texture.h"
@@ -7,15 +8,19 @@
 namespace fargpu::soft {
 
 // What a CUtexObject and a CUsurfObject name: what the program gave, and what kernels see.
-struct TextureObject {
+struct TexelObject {
+  CUcontext context;
   CUDA_RESOURCE_DESC resource;
+  std::atomic<bool> destroyed;
+};
+
+struct TextureObject : TexelObject {
   CUDA_TEXTURE_DESC sampling;
   std::optional<CUDA_RESOURCE_VIEW_DESC> view;
   Texture texture;
 };
 
-struct SurfaceObject {
-  CUDA_RESOURCE_DESC resource;
+struct SurfaceObject : TexelObject {
   Surface surface;
 };
 

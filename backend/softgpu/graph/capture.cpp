@@ -85,7 +85,10 @@ Outcome<CUgraph> Captures::end(const Stream& stream) {
 void Captures::finish(const std::shared_ptr<Capture>& capture, bool keepGraph) {
   std::erase_if(members_, [&](const auto& entry) { return entry.second.capture == capture; });
   any_ = !members_.empty();
-  if (capture->ownsGraph && !keepGraph) capture->graph->destroy();
+  if (!capture->ownsGraph || keepGraph) return;
+  capture->graph->destroy();
+  // Another capture may have been adding to it, or to a graph inside it.
+  for (const auto& [queue, member] : members_) member.capture->invalidated |= member.capture->graph->handle == nullptr;
 }
 
 void Captures::abandon(const StreamQueue* queue, const Context* context) {

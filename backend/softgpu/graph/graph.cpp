@@ -22,7 +22,8 @@ void Graph::destroy() {
     for (const auto& body : node->bodies) body->destroy();
   }
   nodes_.clear();
-  static_cast<void>(handles_.remove<Graph>(handle));
+  parent = nullptr;
+  static_cast<void>(handles_.remove<Graph>(std::exchange(handle, nullptr)));
 }
 
 Outcome<std::shared_ptr<Graph>> Graph::clone() const {

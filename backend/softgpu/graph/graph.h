@@ -66,7 +66,7 @@ class Graph {
   // A graph with memory or conditional nodes has no clones, and at most one executable.
   bool isUnique() const { return hasMemoryNodes() || contains(CU_GRAPH_NODE_TYPE_CONDITIONAL); }
 
-  CUgraph handle = nullptr;
+  CUgraph handle = nullptr;  // Null again once destroyed.
   Graph* parent = nullptr;
   std::weak_ptr<void> executable;
   std::map<CUgraphConditionalHandle, ConditionRule> conditions;
