@@ -16,10 +16,13 @@ add_softgpu_image(lineinfo.cubin counter.cu -cubin -lineinfo)
 add_softgpu_image(machine_code.fatbin counter.cu -fatbin -gencode arch=compute_90,code=sm_90)
 add_softgpu_image(caller.fatbin separable.cu -fatbin -rdc=true -DCALLER)
 add_softgpu_image(callee.fatbin separable.cu -fatbin -rdc=true)
+add_softgpu_image(matrix.ptx matrix.cu -ptx -arch=compute_90)
+add_softgpu_image(teamwork.ptx teamwork.cu -ptx -arch=compute_90 -rdc=true)
+add_softgpu_image(textures.ptx textures.cu -ptx)
 
 add_executable(softgpu_tests
-  context_test.cpp device_test.cpp fixture.cpp image_test.cpp instruction_test.cpp kernel_test.cpp memory_test.cpp
-  stream_test.cpp ${softgpu_images})
+  context_test.cpp device_test.cpp fixture.cpp image_test.cpp instruction_test.cpp kernel_test.cpp matrix_test.cpp
+  memory_test.cpp sampling_test.cpp teamwork_test.cpp stream_test.cpp ${softgpu_images})
 target_sources(softgpu_tests PRIVATE
   array_test.cpp capture_test.cpp copy_test.cpp graph_test.cpp host_memory_test.cpp ipc_test.cpp launch_test.cpp
   link_test.cpp pool_test.cpp virtual_memory_test.cpp)

@@ -22,7 +22,7 @@ Outcome<> decodeOperation(RoutineBuilder& routine, const Operation& operation) {
 
 Outcome<> decodeRoutine(KernelBuilder& kernel, std::size_t index) {
   FARGPU_LET(statements, parseBody(*kernel.symbolOf(index).function));
-  RoutineBuilder routine(kernel, index);
+  RoutineBuilder routine(kernel, index, statements);
   for (std::size_t at = 0; at < statements.size(); ++at) {
     const Statement& statement = statements[at];
     if (const auto* operation = std::get_if<Operation>(&statement)) {
@@ -46,8 +46,9 @@ Outcome<> decodeRoutine(KernelBuilder& kernel, std::size_t index) {
 
 Outcome<Code> compileKernelAt(const Program& program, std::uint64_t address) {
   for (const Program::Symbol& symbol : program.symbols()) {
-    if (symbol.function != nullptr && symbol.function->isKernel && symbol.place == address)
-      return compile(program, symbol);
+    if (symbol.function == nullptr || !symbol.function->isKernel || symbol.place != address) continue;
+    if (symbol.function->requiredCluster.empty()) return compile(program, symbol);
+    return Failure{CUDA_ERROR_NOT_SUPPORTED, "a kernel's launch of a kernel with clusters is not implemented"};
   }
   return Failure{CUDA_ERROR_INVALID_PC, "a kernel launched something that is no kernel of its module"};
 }

@@ -5,6 +5,7 @@
 
 #include "backend/softgpu/align.h"
 #include "backend/softgpu/decode/compile.h"
+#include "backend/softgpu/decode/register_sharing.h"
 
 namespace fargpu::soft {
 
@@ -15,7 +16,8 @@ Slot Binding::slot() const {
           .bytesPerRow = std::min<std::uint32_t>(variable->type.bytes, sizeof(std::uint64_t))};
 }
 
-RoutineBuilder::RoutineBuilder(KernelBuilder& kernel, std::size_t index) : kernel_(kernel), index_(index), scopes_(1) {
+RoutineBuilder::RoutineBuilder(KernelBuilder& kernel, std::size_t index, std::span<const Statement> body)
+    : kernel_(kernel), index_(index), scopes_(1), sharingNumbers_(shareRegisters(body)) {
   routine_.entry = kernel.code().instructions.size();
   routine_.frameRow = kernel.newRows(2);
   routine_.frameBytes = 1;  // Every call takes some stack, so that endless recursion is caught.
@@ -78,6 +80,15 @@ void RoutineBuilder::declare(const Variable& variable) {
 
 void RoutineBuilder::place(const Label& label) { labelPositions_[&label] = kernel_.code().instructions.size(); }
 
+// Sharing goes by name, so it is only for the function's outermost scope, where a name has one meaning.
+Binding RoutineBuilder::allocateNumbered(const Scope& scope, const Variable& family, std::string_view name) {
+  const auto number = sharingNumbers_.find(name);
+  if (number == sharingNumbers_.end() || &scope != &scopes_[1] || family.rowCount() != 1) return allocate(family);
+  const auto [shared, isNew] = sharedRows_.try_emplace(number->second);
+  if (isNew) shared->second = kernel_.newRows(1);
+  return {&family, shared->second};
+}
+
 // Members of a family such as %r<900> get their registers on first use, as many are never used.
 std::optional<Binding> RoutineBuilder::findIn(Scope& scope, std::string_view name) {
   if (const auto found = scope.names.find(name); found != scope.names.end()) return found->second;
@@ -86,7 +97,7 @@ std::optional<Binding> RoutineBuilder::findIn(Scope& scope, std::string_view nam
     std::uint64_t number = 0;
     std::from_chars(name.data() + stem, name.data() + name.size(), number);
     if (family != scope.numberedNames.end() && number < family->second->nameCount) {
-      return scope.names[name] = allocate(*family->second);
+      return scope.names[name] = allocateNumbered(scope, *family->second, name);
     }
   }
   return std::nullopt;

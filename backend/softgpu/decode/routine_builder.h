@@ -21,7 +21,7 @@ struct Binding {
 // The names, labels and frame of the one function that is being decoded.
 class RoutineBuilder {
  public:
-  RoutineBuilder(KernelBuilder& kernel, std::size_t index);
+  RoutineBuilder(KernelBuilder& kernel, std::size_t index, std::span<const Statement> body);
 
   KernelBuilder& kernel() const { return kernel_; }
   std::size_t index() const { return index_; }
@@ -54,6 +54,7 @@ class RoutineBuilder {
   };
 
   Binding allocate(const Variable& variable);
+  Binding allocateNumbered(const Scope& scope, const Variable& family, std::string_view name);
   std::optional<Binding> findIn(Scope& scope, std::string_view name);
   std::optional<Binding> findInProgram(std::string_view name);
 
@@ -62,6 +63,8 @@ class RoutineBuilder {
   Routine routine_;
   std::deque<Scope> scopes_;
   std::uint64_t frameTop_ = 0;
+  std::unordered_map<std::string_view, std::size_t> sharingNumbers_;
+  std::unordered_map<std::size_t, Row> sharedRows_;  // By those numbers.
   std::vector<Row> temporaries_;
   std::unordered_map<const Label*, std::size_t> labelPositions_;
   std::vector<std::pair<std::size_t, const Label*>> branches_;

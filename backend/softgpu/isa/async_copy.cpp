@@ -142,7 +142,7 @@ U64 copyBox(Copier copier, const TensorMap& map, std::span<const S64> corner, U6
     elements *= counts[axis];
   }
   const U64 filler = map.fill == CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE ? 0 : lowBits(elementBytes * 8 - 1);
-  for (U64 element = 0; element < elements; ++element) {
+  for (U64 element = 0; element < std::min(elements, kSharedSpacing); ++element) {
     U64 global = map.address;
     bool inside = true;
     for (U64 axis = 0, rest = element; axis < corner.size(); rest /= counts[axis++]) {

@@ -71,15 +71,15 @@ std::size_t Lexer::tokenLength() const {
   if (first == '"') return std::min(rest_.find('"', 1), rest_.size() - 1) + 1;
   const bool number = isDigit(first);
   if (!number && !isLetter(first) && first != '%' && first != '.') return 1;
+  const bool decimal = number && (rest_.size() < 2 || !isLetter(rest_[1]) || (rest_[1] | 0x20) == 'e');
   std::size_t length = 1;
-  for (bool fraction = false; length < rest_.size(); ++length) {
+  for (; length < rest_.size(); ++length) {
     const char c = rest_[length];
-    if (number && c == '.') {
-      fraction = true;
-    } else if (first == '.' && rest_.substr(length).starts_with("::")) {
+    if (number && c == '.') continue;
+    if (first == '.' && rest_.substr(length).starts_with("::")) {
       ++length;
     } else if (!isLetter(c) && !isDigit(c)) {
-      const bool exponentSign = fraction && (c == '-' || c == '+') && (rest_[length - 1] | 0x20) == 'e';
+      const bool exponentSign = decimal && (c == '-' || c == '+') && (rest_[length - 1] | 0x20) == 'e';
       if (!exponentSign) break;
     }
   }
