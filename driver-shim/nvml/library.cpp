@@ -98,6 +98,13 @@ Result<Connection, nvmlReturn_t> connection() {
   return Connection{std::move(lock), state.host};
 }
 
+nvmlReturn_t refuse(std::atomic_flag& logged, const char* name, const char* why) noexcept {
+  return atBoundary([&] {
+    if (!logged.test_and_set()) log("{} is not supported: {}", name, why);
+    return NVML_ERROR_NOT_SUPPORTED;
+  });
+}
+
 nvmlDevice_t handleOf(unsigned index) {
   return reinterpret_cast<nvmlDevice_t>(kFirstHandle + 16 * std::uintptr_t{index});
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <initializer_list>
 
 #include "driver-shim/core/session.h"
@@ -63,6 +64,15 @@ nvmlReturn_t atBoundary(Body body) noexcept {
     logException("an NVML call could not be completed");
     return NVML_ERROR_UNKNOWN;
   }
+}
+
+nvmlReturn_t refuse(std::atomic_flag& logged, const char* name, const char* why) noexcept;
+
+// Says why, once for each function.
+template <std::uint16_t kFunction>
+nvmlReturn_t refuse(const char* name, const char* why) noexcept {
+  static std::atomic_flag logged;
+  return refuse(logged, name, why);
 }
 
 nvmlReturn_t forward(std::uint16_t function, std::initializer_list<std::uint64_t> arguments) noexcept;

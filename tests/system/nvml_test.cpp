@@ -25,9 +25,35 @@ class Nvml : public SystemTest {
 
 TEST_F(Nvml, EveryKindOfParameterCrossesIntact) {
   serveBeside(NVML_WITH_SENSORS);
-  EXPECT_THAT(run(onClient({"run", NVML_CLIENT})),
+  EXPECT_THAT(run(onClient({"run", NVML_CLIENT, "sensors"})),
               SucceedsWith("peers 0 4\nversioned 0 52\ntoo new 25\nno room 7 3\narray 0 500 502\nfields 0 102 304 0\n"
                            "setter 4\nmissing 3\nbad handle 2\n"));
+}
+
+TEST_F(Nvml, GivesNvidiaSmiAnEmptyEventSetAndNoMig) {
+  serveAndPair();
+  EXPECT_THAT(run(onClient({"run", NVML_CLIENT, "start"})), SucceedsWith("events 0 3 10 0\nmig 0 0\n"));
+}
+
+TEST_F(Nvml, ThePrivateTableListsProcessesByNameAndRefusesWhatItDoesNotKnow) {
+  serveAndPair();
+  Process first(scenario({"allocate=48", "pause"}));
+  first.awaitLine("paused");
+  Process second(scenario({"allocate=16", "pause"}));
+  second.awaitLine("paused");
+  const Outcome outcome = run(onClient({"run", NVML_CLIENT, "table"}));
+  EXPECT_THAT(outcome.out, AllOf(testing::StartsWith("handle 0 1 2\nlist 0 2\n"),
+                                 HasSubstr(std::to_string(first.pid()) + " 48 " SCENARIO_PROGRAM "\n"),
+                                 HasSubstr(std::to_string(second.pid()) + " 16 " SCENARIO_PROGRAM "\n"),
+                                 testing::EndsWith("list 0 0\nlist 0 0\nno room 7 2\nunknown 0 3 1\n")));
+  EXPECT_THAT(outcome.err, HasSubstr("c5fe3e6cc98f6c4ea327ee696e12f7c4 is not supported"));
+}
+
+TEST_F(Nvml, ARefusalSaysWhyOnceUnlessMonitorsPollIt) {
+  serveAndPair();
+  const Outcome outcome = run(onClient({"run", NVML_CLIENT, "refusals"}));
+  EXPECT_THAT(outcome, SucceedsWith("3333"));
+  EXPECT_THAT(outcome.err, testing::MatchesRegex("fargpu: nvmlUnitGetCount is not supported: [^\n]+\n"));
 }
 
 TEST_F(Nvml, AHostWithoutItSaysSoAndStillComputes) {

@@ -10,6 +10,19 @@ from table import Row, TableError
 
 MODES = {"sync", "local", "denied", "refused"}
 
+# Monitors such as nvidia-smi ask these of every GPU and show a refusal as N/A. A log line would break their display.
+POLLED = {
+    "nvmlDeviceGetAccountingPids",
+    "nvmlDeviceGetGridLicensableFeatures_v4",
+    "nvmlDeviceGetGspFirmwareVersion",
+    "nvmlDeviceGetHostVgpuMode",
+    "nvmlDeviceGetMinorNumber",
+    "nvmlDeviceGetProcessUtilization",
+    "nvmlDeviceGetVgpuHeterogeneousMode",
+    "nvmlDeviceGetVirtualizationMode",
+    "nvmlDeviceValidateInforom",
+}
+
 
 class Nvml(Api):
     def __init__(self, compiler: str, include: Path) -> None:
@@ -74,13 +87,19 @@ def catalog_source(api: Nvml, rows: list[Row]) -> str:
     )
 
 
+def refusal(row: Row) -> str:
+    if row.symbol in POLLED:
+        return "NVML_ERROR_NOT_SUPPORTED"
+    return f"refuse<{row.id}>({json.dumps(row.symbol)}, {json.dumps(row.notes.get('why'))})"
+
+
 def export(row: Row) -> str:
     names = [each.name for each in row.parameters]
     body = {
         "sync": f"forward({row.id}, {{{', '.join(f'fargpu::wire::anyToWord({name})' for name in names)}}})",
         "local": f"atBoundary([&] {{ return front::{row.symbol}({', '.join(names)}); }})",
         "denied": "NVML_ERROR_NO_PERMISSION",
-        "refused": "NVML_ERROR_NOT_SUPPORTED",
+        "refused": refusal(row),
     }[row.mode]
     used = row.mode in ("sync", "local")
     parameters = declare(row.parameters) if used else ", ".join(each.type for each in row.parameters)
