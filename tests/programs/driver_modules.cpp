@@ -1,12 +1,12 @@
-// The driver API: modules and libraries, from PTX and fatbins, launched with both ways of passing arguments.
+// The driver API: modules and libraries, from each kind of image, launched with both ways of passing arguments.
 #include <array>
+#include <numeric>
 
 #include "driver.h"
 
 namespace {
 
 constexpr int kThreads = 40;
-constexpr std::array kImages = {"module.ptx", "module.fatbin"};
 
 void expectFilled(CUdeviceptr out, int scale, int bias) {
   std::array<int, kThreads> values{};
@@ -40,8 +40,29 @@ void exercise(CUfunction fill, CUdeviceptr bias) {
   CUDA(DRIVER(cuMemFree, arguments.out));
 }
 
-void exerciseAndUnload(CUmodule module) {
-  CUfunction fill = nullptr;
+void exerciseLargeArguments(CUfunction pick) {
+  struct {
+    std::array<int, 5000> table{};
+    CUdeviceptr out = 0;
+  } arguments;
+  CUDA(DRIVER(cuMemAlloc, &arguments.out, kThreads * sizeof(int)));
+  std::size_t size = sizeof arguments;
+  std::array<void*, 2> pointers = {&arguments.table, &arguments.out};
+  std::array<void*, 5> extra = {CU_LAUNCH_PARAM_BUFFER_POINTER, &arguments, CU_LAUNCH_PARAM_BUFFER_SIZE, &size,
+                                CU_LAUNCH_PARAM_END};
+  for (const int packed : {0, 1}) {
+    std::iota(arguments.table.begin(), arguments.table.end(), packed);
+    CUDA(DRIVER(cuLaunchKernel, pick, 1, 1, 1, kThreads, 1, 1, 0, nullptr, packed ? nullptr : pointers.data(),
+                packed ? extra.data() : nullptr));
+    expectFilled(arguments.out, 128, 7 + packed);
+  }
+  CUDA(DRIVER(cuMemFree, arguments.out));
+}
+
+void asModule(const std::string& code) {
+  CUmodule module = nullptr;
+  CUDA(DRIVER(cuModuleLoadData, &module, code.c_str()));
+  CUfunction fill = nullptr, pick = nullptr;
   CUdeviceptr bias = 0;
   std::size_t size = 0;
   EXPECT_EQ(DRIVER(cuModuleGetFunction, &fill, module, "absent"), CUDA_ERROR_NOT_FOUND);
@@ -49,33 +70,44 @@ void exerciseAndUnload(CUmodule module) {
   CUDA(DRIVER(cuModuleGetGlobal, &bias, &size, module, "bias"));
   EXPECT_EQ(size, sizeof(int));
   exercise(fill, bias);
+  CUDA(DRIVER(cuModuleGetFunction, &pick, module, "pick"));
+  exerciseLargeArguments(pick);
   CUDA(DRIVER(cuModuleUnload, module));
 }
 
-void modules() {
-  for (const char* image : kImages) {
-    CUmodule module = nullptr;
-    CUDA(DRIVER(cuModuleLoadData, &module, contentsOf(besideProgram(image)).c_str()));
-    exerciseAndUnload(module);
-  }
+void asLibrary(const std::string& code, bool launchKernelHandle) {
+  CUlibrary library = nullptr;
+  CUdeviceptr bias = 0;
+  CUDA(DRIVER(cuLibraryLoadData, &library, code.c_str(), nullptr, nullptr, 0, nullptr, nullptr, 0));
+  CUDA(DRIVER(cuLibraryGetGlobal, &bias, nullptr, library, "bias"));
+  const auto find = [&](const char* name) {
+    CUkernel kernel = nullptr;
+    CUDA(DRIVER(cuLibraryGetKernel, &kernel, library, name));
+    auto function = reinterpret_cast<CUfunction>(kernel);  // Launches accept either kind of handle.
+    if (!launchKernelHandle) CUDA(DRIVER(cuKernelGetFunction, &function, kernel));
+    return function;
+  };
+  exercise(find("fill"), bias);
+  exerciseLargeArguments(find("pick"));
+  CUDA(DRIVER(cuLibraryUnload, library));
 }
 
-void libraries() {
-  for (const char* image : kImages) {
-    for (const bool launchKernelHandle : {false, true}) {
-      const std::string code = contentsOf(besideProgram(image));
-      CUlibrary library = nullptr;
-      CUkernel kernel = nullptr;
-      CUdeviceptr bias = 0;
-      CUDA(DRIVER(cuLibraryLoadData, &library, code.c_str(), nullptr, nullptr, 0, nullptr, nullptr, 0));
-      CUDA(DRIVER(cuLibraryGetKernel, &kernel, library, "fill"));
-      CUDA(DRIVER(cuLibraryGetGlobal, &bias, nullptr, library, "bias"));
-      auto fill = reinterpret_cast<CUfunction>(kernel);  // Launches accept either kind of handle.
-      if (!launchKernelHandle) CUDA(DRIVER(cuKernelGetFunction, &fill, kernel));
-      exercise(fill, bias);
-      CUDA(DRIVER(cuLibraryUnload, library));
-    }
-  }
+void inEveryWay(const std::string& image) {
+  const std::string code = contentsOf(besideProgram(image.c_str()));
+  asModule(code);
+  for (const bool launchKernelHandle : {false, true}) asLibrary(code, launchKernelHandle);
+}
+
+void ptx() { inEveryWay("module.ptx"); }
+void plainFatbin() { inEveryWay("module.plain.fatbin"); }
+void lz4Fatbin() { inEveryWay("module.lz4.fatbin"); }
+void zstdFatbin() { inEveryWay("module.fatbin"); }
+
+void cubin() {
+  int major = 0;
+  CUDA(DRIVER(cuDeviceGetAttribute, &major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 0));
+  NEED(major == 9 || major == 12);
+  inEveryWay("module.sm_" + std::to_string(major) + "0.cubin");
 }
 
 }  // namespace
@@ -83,6 +115,9 @@ void libraries() {
 int main() {
   CUDA(DRIVER(cuInit, 0));
   enterPrimaryContext();
-  RUN(modules);
-  RUN(libraries);
+  RUN(ptx);
+  RUN(plainFatbin);
+  RUN(lz4Fatbin);
+  RUN(zstdFatbin);
+  RUN(cubin);
 }

@@ -1,9 +1,10 @@
-"""The checks. Adding one is adding a row."""
+"""The checks: every program of tests/programs/, and a row for each of the rest."""
 
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from compare import Comparison, close_results, same_answers, same_lines, same_metrics
+from compare import Comparison, close_results, same_answers, same_lines, same_metrics, same_parts
+from host import FOLDER
 
 
 class Uses(Enum):
@@ -24,20 +25,23 @@ class Check:
     when_traced: dict[str, str] = field(default_factory=dict)  # Variables that keep the trace short.
 
 
-# Those least likely to hang come first, so that they are never short of time.
+def program_checks() -> list[Check]:
+    """Those named driver_* need no runtime. A file with a suffix is an image that a program loads."""
+    names = sorted(path.name for path in (FOLDER / "bundle/programs").glob("*") if not path.suffix)
+    return [
+        Check(
+            name,
+            f"bundle/programs/{name}",
+            Uses.DRIVER if name.startswith("driver_") else Uses.RUNTIME,
+            same_answers if name == "driver_answers" else same_parts,
+        )
+        for name in names
+    ]
+
+
 CHECKS = [
-    Check("hello", "bundle/programs/hello"),
-    Check("copies", "bundle/programs/copies"),
-    Check("kernels", "bundle/programs/kernels"),
-    Check("streams", "bundle/programs/streams"),
-    Check("streams_per_thread", "bundle/programs/streams_per_thread"),
-    Check("errors", "bundle/programs/errors"),
-    Check("printing", "bundle/programs/printing"),
-    Check("separable", "bundle/programs/separable"),
+    *program_checks(),
     Check("node", "bundle/programs/streams", node=True),
-    Check("driver_modules", "bundle/programs/driver_modules", Uses.DRIVER),
-    Check("driver_answers", "bundle/programs/driver_answers", Uses.DRIVER, same_answers),
-    Check("nvml", "bundle/programs/nvml_identities"),
     Check("link_floor", "bundle/bench/link_floor", Uses.NO_GPU, seconds=30),
     Check("cubench", "bundle/bench/cubench", Uses.DRIVER, same_metrics, 45, when_traced={"CUBENCH_ITERS": "3"}),
     Check("runtime_bench", "bundle/bench/runtime_bench", Uses.RUNTIME, same_metrics, 45),

@@ -28,6 +28,12 @@ def same_lines(direct: str, remote: str) -> list[str]:
     return [f"only direct: {line}" for line in here - there] + [f"only remote: {line}" for line in there - here]
 
 
+def same_parts(direct: str, remote: str) -> list[str]:
+    """A part may be skipped through fargpu for want of an attribute, which same_answers allows to fall to 0."""
+    withheld = r"^(\w+): skipped, for want of [A-Z0-9_]+$"
+    return same_lines(*(re.sub(withheld, r"\1: ok", output, flags=re.MULTILINE) for output in (direct, remote)))
+
+
 def same_answers(direct: str, remote: str) -> list[str]:
     """An attribute may fall to 0, which is how fargpu says that it does not carry a feature.
 

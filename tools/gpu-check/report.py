@@ -15,6 +15,8 @@ def details(outcome: Outcome) -> str:
             note = f"skipped: {run.skipped}" if run.skipped else f"failed: {run.failed}"
             sides_by_note.setdefault(note, []).append(side)
     lines = [f"{', '.join(sides)} {note}" for note, sides in sides_by_note.items()]
+    for side in ("direct", "remote"):
+        lines += [f"{side} {line}" for line in outcome.runs.get(side, Run()).output.splitlines() if ": skipped" in line]
     lines += outcome.differences[:MOST_DIFFERENCES]
     if len(outcome.differences) > MOST_DIFFERENCES:
         lines.append(f"{len(outcome.differences)} differences in all; see {outcome.name}/output.diff")
