@@ -51,8 +51,8 @@ CUresult getTyped(CUgraphNode handle, CUgraphNodeType type, T* out,
                   size_t offset = offsetof(CUgraphNodeParams, kernel)) {
   return onGraphPart<GraphNode>(handle, [&](Driver&, GraphNode& node) -> Outcome<> {
     if (out == nullptr || node.command->type() != type) return Failure{CUDA_ERROR_INVALID_VALUE};
-    std::memcpy(static_cast<void*>(out), reinterpret_cast<const std::byte*>(&node.command->params()) + offset,
-                sizeof(T));
+    const std::byte* start = reinterpret_cast<const std::byte*>(&node.command->params()) + offset;
+    std::memcpy(static_cast<void*>(out), start, sizeof(T));  // NOLINT(bugprone-sizeof-expression): T may be a handle.
     return Ok{};
   });
 }

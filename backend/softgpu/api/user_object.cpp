@@ -25,7 +25,8 @@ CUresult onUserObject(CUuserObject handle, unsigned count, const Body& body) {
 
 Outcome<> dropReferences(UserObjectEntry& entry, unsigned count) {
   FARGPU_TRY(require(count <= entry.references));
-  if ((entry.references -= count) == 0) entry.heldForProgram = nullptr;
+  entry.references -= count;
+  if (entry.references == 0) entry.heldForProgram = nullptr;
   return Ok{};
 }
 
@@ -76,7 +77,8 @@ CUresult cuGraphReleaseUserObject(CUgraph graphHandle, CUuserObject handle, unsi
     FARGPU_LET(graph, graphNamed(driver, graphHandle));
     const auto held = graph->userObjects.find(object);
     FARGPU_TRY(require(held != graph->userObjects.end() && count <= held->second));
-    if ((held->second -= count) == 0) graph->userObjects.erase(held);
+    held->second -= count;
+    if (held->second == 0) graph->userObjects.erase(held);
     return Ok{};
   });
 }

@@ -31,7 +31,7 @@ std::shared_ptr<const Surface> ContextEnvironment::surface(std::uint64_t handle)
 std::uint64_t ContextEnvironment::heapAllocate(std::uint64_t bytes) {
   const std::size_t limit = context_.limits[CU_LIMIT_MALLOC_HEAP_SIZE];
   if (bytes > limit) return 0;
-  if ((context_.heapBytesInUse += bytes) <= limit) {
+  if (context_.heapBytesInUse.fetch_add(bytes) + bytes <= limit) {
     const auto block = driver_.memory().allocate(Allocation::kHeap, context_.identity(), bytes);
     if (block) return (*block)->address;
   }
