@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 #include "tests/softgpu/fixture.h"
@@ -74,7 +75,7 @@ TEST_F(Teamwork, TensorCopiesClipPadAndSwizzle) {
                                    &stride, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_32B,
                                    CU_TENSOR_MAP_L2_PROMOTION_NONE, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
   const CUdeviceptr out = zeros(64);
-  ASSERT_OK(launch(team("moveBox"), {}, map, 8, -1, out));
+  ASSERT_OK(launch(team("moveBox"), {}, std::to_array(map.opaque), 8, -1, out));
 
   std::vector<int> shared(64);
   std::vector<int> stored = counting(12 * 10);
