@@ -5,12 +5,9 @@ add_library(shim_handshake OBJECT private/handshake.cpp)
 add_library(shim_session OBJECT core/downloads.cpp core/session.cpp)
 target_link_libraries(shim_session PUBLIC transport_core cuda_headers)
 
-add_library(shim SHARED
-  core/address_space.cpp core/call.cpp core/client.cpp core/objects.cpp core/observer.cpp
-  core/process.cpp core/request.cpp core/transfer.cpp
-  cuda/boundary.cpp cuda/context.cpp cuda/copy.cpp cuda/device.cpp cuda/event.cpp cuda/function.cpp cuda/launch.cpp
-  cuda/memory.cpp cuda/module.cpp cuda/start_up.cpp cuda/stream.cpp
-  private/tables.cpp)
+file(GLOB shim_sources CONFIGURE_DEPENDS core/*.cpp cuda/*.cpp private/tables.cpp)
+list(FILTER shim_sources EXCLUDE REGEX "/core/(downloads|session).cpp$")
+add_library(shim SHARED ${shim_sources})
 target_link_libraries(shim PRIVATE api_client shim_handshake shim_session nlohmann_json::nlohmann_json)
 
 add_library(shim_nvml SHARED nvml/forward.cpp nvml/front.cpp nvml/library.cpp)

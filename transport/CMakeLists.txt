@@ -16,7 +16,7 @@ endfunction()
 add_library(transport_core STATIC
   base/local_socket.cpp base/log.cpp base/text.cpp
   ring/backoff.cpp ring/channel.cpp ring/port.cpp
-  wire/door.cpp wire/module_image.cpp)
+  wire/door.cpp wire/module_image.cpp wire/patch.cpp)
 fargpu_add_schema(transport_core ${PROJECT_SOURCE_DIR} transport/wire/messages.capnp)
 target_include_directories(transport_core SYSTEM PUBLIC ${FARGPU_GENERATED})
 target_link_libraries(transport_core PUBLIC PkgConfig::capnp fmt::fmt-header-only Threads::Threads)

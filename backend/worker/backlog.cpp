@@ -5,7 +5,7 @@ namespace {
 
 using Header = wire::RequestHeader;
 
-enum class Resource : std::uint8_t { kSession, kContext, kBarriers, kLane, kBlockingStreams, kStream, kEvent };
+enum class Resource : std::uint8_t { kSession, kContext, kBarriers, kUrgent, kLane, kBlockingStreams, kStream, kEvent };
 
 struct Use {
   std::uint64_t resource;
@@ -17,6 +17,11 @@ template <typename Visit>
 void forEachUse(const Header& request, Visit visit) {
   const auto key = [](Resource kind, wire::Id id = 0) { return std::uint64_t{id} << 8 | static_cast<unsigned>(kind); };
   const bool holds = !request.has(Header::kWaited) || request.has(Header::kKeepsOrder);
+  if (request.has(Header::kUrgent) && wire::laneFor(request.payloadBytes) == kControlLane) {
+    visit(Use{key(Resource::kUrgent), true, holds});
+    return;
+  }
+  visit(Use{key(Resource::kUrgent), true, false});
   visit(Use{key(Resource::kSession), request.has(Header::kEveryContext), holds});
   visit(Use{key(Resource::kContext, request.context), request.has(Header::kBarrier), holds});
   // Every request follows every barrier, since one context may use memory that another is filling.

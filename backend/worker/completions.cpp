@@ -1,5 +1,7 @@
 #include "backend/worker/completions.h"
 
+#include <thread>
+
 #include "backend/worker/job.h"
 
 namespace fargpu::worker {
@@ -7,6 +9,13 @@ namespace {
 
 constexpr std::size_t kStagingBytes = 32 * kMiB;  // For each context that needs any.
 constexpr std::size_t kStagingAlignment = 256;
+constexpr CUresult kNoStaging = CUDA_ERROR_OUT_OF_MEMORY, kNoRoom = CUDA_ERROR_NOT_READY;
+
+CuResult<bool> wasStaged(CUresult result) {
+  if (result == kNoStaging || result == kNoRoom) return false;
+  FARGPU_CHECK(result);
+  return true;
+}
 
 }  // namespace
 
@@ -19,10 +28,12 @@ void Completions::watch(Watch watch) {
 }
 
 CUresult Completions::record(const wire::RequestHeader& request, wire::Id id, CUevent event, CUstream stream,
-                             unsigned flags) {
+                             unsigned flags, bool watched) {
+  if (!watched) forgetEvent(id);  // Asking about a captured event would spoil its capture.
   const CUresult result =
       flags == 0 ? driver_.cuEventRecord(event, stream) : driver_.cuEventRecordWithFlags(event, stream, flags);
-  watch({.request = request, .event = event, .eventId = id});  // Even on failure, or the program would poll for ever.
+  // Even on failure, or the program would poll for ever.
+  if (watched) watch({.request = request, .event = event, .eventId = id});
   return result;
 }
 
@@ -34,8 +45,8 @@ void Completions::forgetEvent(wire::Id id) {
 CuResult<Completions::Watch> Completions::reserve(const wire::RequestHeader& request, std::size_t size) {
   const std::lock_guard lock(mutex_);
   Staging& staging = staging_[request.context];
-  if (staging.memory == nullptr) {
-    FARGPU_CHECK(driver_.cuMemHostAlloc(&staging.memory, kStagingBytes, 0));
+  if (staging.memory == nullptr && size > 0) {
+    if (driver_.cuMemHostAlloc(&staging.memory, kStagingBytes, 0) != CUDA_SUCCESS) return kNoStaging;
     staging.space.give(reinterpret_cast<std::uint64_t>(staging.memory), kStagingBytes);
   }
   if (staging.spareEvents.empty()) {
@@ -43,8 +54,8 @@ CuResult<Completions::Watch> Completions::reserve(const wire::RequestHeader& req
     FARGPU_CHECK(driver_.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
     staging.spareEvents.push_back(event);
   }
-  const auto place = staging.space.take(roundUp(size, kStagingAlignment));
-  if (!place) return CUDA_ERROR_OUT_OF_MEMORY;
+  const auto place = size > 0 ? staging.space.take(roundUp(size, kStagingAlignment)) : std::uint64_t{0};
+  if (!place) return kNoRoom;
   const Watch copy{
       .request = request, .event = staging.spareEvents.back(), .staged = {reinterpret_cast<std::byte*>(*place), size}};
   staging.spareEvents.pop_back();
@@ -53,42 +64,70 @@ CuResult<Completions::Watch> Completions::reserve(const wire::RequestHeader& req
 }
 
 void Completions::release(const Watch& copy) {
+  if (copy.callback != 0) gates_.expectUpload(copy.callback, {});
   const std::lock_guard lock(mutex_);
   Staging& staging = staging_[copy.request.context];
-  staging.space.give(reinterpret_cast<std::uint64_t>(copy.staged.data()),
-                     roundUp(copy.staged.size(), kStagingAlignment));
+  if (!copy.staged.empty())
+    staging.space.give(reinterpret_cast<std::uint64_t>(copy.staged.data()),
+                       roundUp(copy.staged.size(), kStagingAlignment));
   staging.spareEvents.push_back(copy.event);
   --staging.copies;
 }
 
 template <typename Start>
-CuResult<bool> Completions::stage(const wire::RequestHeader& request, std::size_t size, CUstream stream, Start start) {
-  if (size > kStagingBytes) return false;
-  CuResult<Watch> copy = reserve(request, size);
-  if (!copy) return false;
-  CUresult result = start(*copy);
-  if (result == CUDA_SUCCESS) result = driver_.cuEventRecord(copy->event, stream);
-  if (result != CUDA_SUCCESS) {
-    release(*copy);
-    return result;
+CUresult Completions::stage(const wire::RequestHeader& request, std::size_t size, CUstream stream, Start start) {
+  if (size > kStagingBytes) return kNoRoom;
+  FARGPU_LET(copy, reserve(request, size));
+  CUresult result = start(copy);
+  if (result == CUDA_SUCCESS) result = driver_.cuEventRecord(copy.event, stream);
+  if (result == CUDA_SUCCESS) {
+    watch(copy);
+  } else {
+    release(copy);
   }
-  watch(*copy);
-  return true;
+  return result;
 }
 
 CuResult<bool> Completions::stageDownload(const wire::RequestHeader& request, const DeviceRows& from) {
-  return stage(request, from.rows.bytes(), from.stream, [&](Watch& copy) {
+  return wasStaged(stage(request, from.rows.bytes(), from.stream, [&](Watch& copy) {
     copy.download = true;
     return from.read(0, copy.staged);
-  });
+  }));
 }
 
 CuResult<bool> Completions::stageUpload(const wire::RequestHeader& request, const DeviceRows& to, std::size_t offset,
                                         Bytes bytes) {
-  return stage(request, bytes.size(), to.stream, [&](const Watch& copy) {
+  return wasStaged(stage(request, bytes.size(), to.stream, [&](const Watch& copy) {
     copyBytes(copy.staged.data(), bytes);
     return to.write(offset, copy.staged);
+  }));
+}
+
+CUresult Completions::deferUpload(const wire::RequestHeader& request, const DeviceRows& to, std::size_t offset,
+                                  std::size_t size, std::uint32_t callback) {
+  const auto start = [&](Watch& copy) {
+    copy.callback = callback;
+    gates_.expectUpload(callback, copy.staged);
+    FARGPU_CHECK(driver_.cuLaunchHostFunc(to.stream, Gates::hold, reinterpret_cast<void*>(std::uintptr_t{callback})));
+    return to.write(offset, copy.staged);
+  };
+  for (;; std::this_thread::sleep_for(std::chrono::microseconds(200))) {
+    if (const CUresult result = stage(request, size, to.stream, start); result != kNoRoom) return result;
+  }
+}
+
+CUresult Completions::endHoldAfter(const wire::RequestHeader& request, std::uint32_t hold, CUstream stream) {
+  const CUresult result = stage(request, 0, stream, [&](Watch& marker) {
+    marker.hold = hold;
+    return CUDA_SUCCESS;
   });
+  if (result != CUDA_SUCCESS) endHold(hold);
+  return result;
+}
+
+void Completions::endHold(std::uint32_t hold) {
+  mirrors_.endHold(hold);
+  outbox_.post({.kind = Notice::Kind::kHoldEnded, .ticket = hold});
 }
 
 void Completions::noteDownloadSent() {
@@ -138,8 +177,19 @@ void Completions::sendDownload(const Watch& download) {
   if (wire::laneFor(download.staged.size()) == kBulkLane) noteDownloadSent();
 }
 
-bool Completions::report() {
+// Each kind of news may vouch for the kinds that are looked for after it, so it is sent after them.
+bool Completions::report(bool observed) {
+  const std::vector<Gates::Due> callbacks = gates_.takeDue();
   const std::vector<Watch> finished = collectFinished();
+  const auto reveals = [](const Watch& each) {
+    return each.eventId != 0 || each.hold != 0 || each.result != CUDA_SUCCESS;
+  };
+  if (observed || !callbacks.empty() || std::any_of(finished.begin(), finished.end(), reveals)) {
+    mirrors_.sendChanges();
+  } else {
+    mirrors_.exchange();
+  }
+
   std::vector<wire::Completion> events;
   for (const Watch& each : finished) {
     if (each.result != CUDA_SUCCESS) {
@@ -151,6 +201,7 @@ bool Completions::report() {
       continue;
     }
     if (each.download && each.result == CUDA_SUCCESS) sendDownload(each);
+    if (each.hold != 0) endHold(each.hold);
     release(each);
   }
   for (Bytes left = std::as_bytes(std::span(events)); !left.empty();) {
@@ -158,21 +209,29 @@ bool Completions::report() {
     outbox_.post({.kind = Notice::Kind::kCompleted, .bulkPosition = bulkPosition_}, part);
     left = left.subspan(part.size());
   }
+  if (!callbacks.empty()) output_.forwardPrinted();
+  for (const Gates::Due& each : callbacks) {
+    outbox_.post({.kind = Notice::Kind::kCallback,
+                  .result = each.status,
+                  .ticket = each.callback,
+                  .bulkPosition = bulkPosition_},
+                 each.body);
+  }
   watching_ -= finished.size();  // Only now, so that settle() cannot skip news that is still being sent.
-  return !finished.empty();
+  return !finished.empty() || !callbacks.empty();
 }
 
-std::uint64_t Completions::settle() {
-  if (watching()) {
+std::uint64_t Completions::settle(bool observe) {
+  if (watching_ > 0 || (observe && mirrors_.holding())) {
     const std::lock_guard lock(reporting_);
-    report();
+    report(observe);
   }
   return bulkPosition_;
 }
 
 bool Completions::trySettle() {
   const std::unique_lock lock(reporting_, std::try_to_lock);
-  return lock.owns_lock() && report();
+  return lock.owns_lock() && report(false);
 }
 
 void Completions::closeContext(wire::Id context) {
@@ -182,7 +241,7 @@ void Completions::closeContext(wire::Id context) {
   if (copying) driver_.cuCtxSynchronize();
 
   const std::lock_guard reporting(reporting_);
-  report();
+  report(false);
   lock.lock();
   std::erase_if(byStream_, [&](const auto& stream) {
     if (stream.first.first != context) return false;

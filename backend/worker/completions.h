@@ -6,18 +6,20 @@
 
 #include "backend/worker/device_output.h"
 #include "backend/worker/device_rows.h"
-#include "transport/base/range_map.h"
+#include "backend/worker/gates.h"
+#include "backend/worker/mirrors.h"
 
 namespace fargpu::worker {
 
-// Watches work that the program did not wait for: recorded events, and copies through staging memory.
+// Watches work that the program did not wait for: recorded events, copies through staging memory, and holds.
 // It polls events, because host functions run one at a time and are skipped after a fault.
 class Completions {
  public:
-  Completions(const Driver& driver, Outbox& outbox, DeviceOutput& output)
-      : driver_(driver), outbox_(outbox), output_(output) {}
+  Completions(const Driver& driver, Outbox& outbox, DeviceOutput& output, Gates& gates, Mirrors& mirrors)
+      : driver_(driver), outbox_(outbox), output_(output), gates_(gates), mirrors_(mirrors) {}
 
-  CUresult record(const wire::RequestHeader& request, wire::Id id, CUevent event, CUstream stream, unsigned flags);
+  CUresult record(const wire::RequestHeader& request, wire::Id id, CUevent event, CUstream stream, unsigned flags,
+                  bool watched);
 
   // Before the event is destroyed.
   void forgetEvent(wire::Id id);
@@ -28,6 +30,13 @@ class Completions {
   // The same for an upload, whose bytes are set aside first.
   CuResult<bool> stageUpload(const wire::RequestHeader& request, const DeviceRows& to, std::size_t offset, Bytes bytes);
 
+  // The same, but the program sends the bytes when the stream gets there. Waits for room.
+  CUresult deferUpload(const wire::RequestHeader& request, const DeviceRows& to, std::size_t offset, std::size_t size,
+                       std::uint32_t callback);
+
+  // Ends the hold once the stream has got this far, or now if that cannot be watched.
+  CUresult endHoldAfter(const wire::RequestHeader& request, std::uint32_t hold, CUstream stream);
+
   // A download that was sent some other way, and that later replies must wait behind.
   void noteDownloadSent();
 
@@ -35,19 +44,23 @@ class Completions {
   void closeContext(wire::Id context);
 
   // Reports all that has finished. Returns how far the bulk lane must be read before the program may learn of that.
-  std::uint64_t settle();
+  // If the program is about to `observe` that work is done, mirrors are brought up to date too.
+  std::uint64_t settle(bool observe);
 
   // The same, unless another thread is at it. Returns whether there was news.
   bool trySettle();
 
-  bool watching() const { return watching_ > 0; }
+  bool watchingWork() const { return watching_ > 0 || gates_.anyDue(); }
+  bool watching() const { return watchingWork() || mirrors_.exchanging(); }
 
  private:
   struct Watch {
     wire::RequestHeader request;
     std::uint64_t serial = 0;
     CUevent event = nullptr;
-    wire::Id eventId = 0;  // Of the program's event; 0 for a copy, which has one of ours.
+    wire::Id eventId = 0;  // Of the program's event; 0 for a copy or a hold, which has one of ours.
+    std::uint32_t hold = 0;
+    std::uint32_t callback = 0;
     MutableBytes staged;
     bool download = false;
     CUresult result = CUDA_SUCCESS;
@@ -62,16 +75,19 @@ class Completions {
   void watch(Watch watch);
   bool isStale(const Watch& watch) const;
   std::vector<Watch> collectFinished();
-  bool report();
+  bool report(bool observed);
+  void endHold(std::uint32_t hold);
   void sendDownload(const Watch& download);
   void release(const Watch& copy);
   template <typename Start>
-  CuResult<bool> stage(const wire::RequestHeader& request, std::size_t size, CUstream stream, Start start);
+  CUresult stage(const wire::RequestHeader& request, std::size_t size, CUstream stream, Start start);
   CuResult<Watch> reserve(const wire::RequestHeader& request, std::size_t size);
 
   const Driver& driver_;
   Outbox& outbox_;
   DeviceOutput& output_;
+  Gates& gates_;
+  Mirrors& mirrors_;
   std::atomic<std::size_t> watching_ = 0;
   std::atomic<std::uint64_t> bulkPosition_ = 0;
 

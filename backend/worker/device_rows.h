@@ -15,6 +15,7 @@ struct DeviceRows {
   const Driver& driver;
   CUstream stream;
   wire::Rows rows;
+  CUarray array = nullptr;  // That they lie in, if any.
 
   CUresult write(std::size_t offset, Bytes bytes) const;
   CUresult read(std::size_t offset, MutableBytes bytes) const;

@@ -25,6 +25,24 @@ Handler messageHandler(std::uint16_t call) {
     case NVML_INITIALIZE: return serve::nvmlInitialize;
     case NVML_CALL:       return serve::nvmlCall;
     case NVML_PROCESSES:  return serve::nvmlProcesses;
+    case MIRROR:          return serve::mirror;
+    case DROP_MIRROR:     return serve::dropMirror;
+    case PATCH:           return serve::patch;
+    case HOLD:            return serve::hold;
+    case END_HOLD:        return serve::endHold;
+    case EXCHANGE:        return serve::exchange;
+    case RESUME:          return serve::resume;
+    case SET_NODE:        return serve::setNode;
+    case GET_NODE:        return serve::getNode;
+    case CAPTURE_INFO:    return serve::captureInfo;
+    case FORGET_GRAPH:    return serve::forgetGraph;
+    case DRIVER_HANDLE:   return serve::driverHandle;
+    case DRAW_GRAPH:      return serve::drawGraph;
+    case LINK:            return serve::link;
+    case LIST_FUNCTIONS:  return serve::listFunctions;
+    case LAUNCH_TOGETHER: return serve::launchTogether;
+    case EXPORT_HANDLE:   return serve::exportHandle;
+    case IMPORT_HANDLE:   return serve::importHandle;
       // clang-format on
   }
   return nullptr;

@@ -31,6 +31,24 @@ CUresult record(Job& job);
 CUresult nvmlInitialize(Job& job);
 CUresult nvmlCall(Job& job);
 CUresult nvmlProcesses(Job& job);
+CUresult mirror(Job& job);
+CUresult dropMirror(Job& job);
+CUresult patch(Job& job);
+CUresult hold(Job& job);
+CUresult endHold(Job& job);
+CUresult exchange(Job& job);
+CUresult resume(Job& job);
+CUresult setNode(Job& job);
+CUresult getNode(Job& job);
+CUresult captureInfo(Job& job);
+CUresult forgetGraph(Job& job);
+CUresult driverHandle(Job& job);
+CUresult drawGraph(Job& job);
+CUresult link(Job& job);
+CUresult listFunctions(Job& job);
+CUresult launchTogether(Job& job);
+CUresult exportHandle(Job& job);
+CUresult importHandle(Job& job);
 }  // namespace serve
 
 }  // namespace fargpu::worker

@@ -55,7 +55,7 @@ void Job::forgetCurrentContext() { current.known = false; }
 
 void Job::answer(CUresult result) {
   if (header_.has(Flags::kObserves) && result != CUDA_ERROR_NOT_READY) {
-    bulkPosition_ = std::max(bulkPosition_, session_.completions.settle());
+    bulkPosition_ = std::max(bulkPosition_, session_.completions.settle(true));
   }
   if (result != CUDA_SUCCESS) {
     session_.output.forwardAll();
@@ -66,15 +66,20 @@ void Job::answer(CUresult result) {
   if (header_.has(Flags::kWaited)) {
     Notice reply = noticeAbout(header_, Notice::Kind::kReply, result);
     reply.bulkPosition = bulkPosition_;
-    session_.outbox.post(reply, encoder_ ? encoder_->bytes() : Bytes{});
+    Bytes body = encoder_ ? encoder_->bytes() : Bytes{};
+    for (; body.size() > wire::kMaxNoticeBody; body = body.subspan(wire::kMaxNoticeBody))
+      session_.outbox.post(noticeAbout(header_, Notice::Kind::kReplyPart, result), body.first(wire::kMaxNoticeBody));
+    session_.outbox.post(reply, body);
   } else if (result != CUDA_SUCCESS) {
     session_.outbox.post(noticeAbout(header_, Notice::Kind::kFailure, result));
   }
 }
 
-std::span<capnp::word> Job::scratch() {
+std::span<capnp::word> Job::scratch(std::size_t size) {
   thread_local std::vector<capnp::word> words(wire::kMaxNoticeBody / sizeof(capnp::word));
-  return words;
+  if (size < 4 * kKiB) return words;
+  largeScratch_ = std::vector<capnp::word>(words.size() + size / sizeof(capnp::word));
+  return largeScratch_;
 }
 
 Bytes Job::nextPayload() {
@@ -94,41 +99,67 @@ std::optional<Object> Job::object(wire::Id id) const {
   return found != nullptr ? std::optional(*found) : std::nullopt;
 }
 
-CUresult Job::bind(wire::Id id, Object object, wire::Id parent) {
-  using enum wire::ObjectKind;
-  const bool inContext = object.kind != kContext && object.kind != kLibrary && object.kind != kKernel;
+wire::RequestHeader Job::ownersHeader() const {
+  wire::RequestHeader header = header_;
   const std::lock_guard lock(session_.mutex);
-  const bool bound = session_.objects.insert(id, std::move(object), {inContext ? header_.context : 0, parent});
+  if (const Object* context = session_.objects.find(header.context); context != nullptr && context->base != 0)
+    header.context = context->base;
+  return header;
+}
+
+CUresult Job::bind(wire::Id id, Object object, wire::Id parent) {
+  const wire::Id context = object.kind == wire::ObjectKind::kStream ? header_.context
+                           : wire::livesInContext(object.kind)      ? ownersHeader().context
+                                                                    : 0;
+  const std::lock_guard lock(session_.mutex);
+  const bool bound = id < wire::kFirstWorkerId && session_.objects.insert(id, std::move(object), {context, parent});
   return bound ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
 }
 
-void Job::forget(wire::Id id, wire::ObjectKind kind) {
+wire::Id Job::adopt(Object object, wire::Id named, bool fresh) {
+  const wire::Id context = ownersHeader().context;
+  if (fresh) object.kept = std::move(kept_);
+  const std::lock_guard lock(session_.mutex);
+  return session_.objects.adopt(std::move(object), context, named, fresh);
+}
+
+void Job::forget(wire::Id id) {
   using enum wire::ObjectKind;
-  if (kind == kEvent) session_.completions.forgetEvent(id);
-  std::uint64_t freed = 0;
-  {
-    const std::lock_guard lock(session_.mutex);
-    if (const Object* found = session_.objects.find(id)) {
-      image_ = found->image;
-      if (found->usage != nullptr) --found->usage->contexts;
-    }
-    session_.objects.erase(id);
-    if (kind != kContext && kind != kModule && kind != kLibrary) return;
-    session_.memory.eraseIf([&](const auto& range) {
-      if (range.value.context == id && range.value.module == 0) {
-        freed += range.size;
-        range.value.usage->bytes -= range.size;
-      }
-      return range.value.context == id || range.value.module == id;
-    });
-  }
-  session_.quota.giveBack(freed);
+  const std::optional<Object> found = object(id);
+  if (!found) return;
+  if (found->kind == kEvent) session_.completions.forgetEvent(id);
+  kept_ = found->kept;
+  const std::lock_guard lock(session_.mutex);
+  if (found->kind == kContext) --session_.usageByOrdinal.at(found->device)->contexts;
+  session_.objects.erase(id);
+  if (found->kind != kContext && found->kind != kModule && found->kind != kLibrary) return;
+  session_.memory.eraseIf([&](const auto& range) { return range.value.context == id || range.value.owner == id; });
+}
+
+CuResult<std::shared_ptr<Counted>> Job::count(std::uint64_t bytes, std::optional<CUdevice> device) const {
+  std::unique_lock lock(session_.mutex);
+  const Object* context = session_.objects.find(header_.context);
+  if (!device && context == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+  const auto ordinal = static_cast<std::size_t>(device ? *device : context->device);
+  if (ordinal >= session_.usageByOrdinal.size()) return CUDA_ERROR_INVALID_DEVICE;
+  GpuUsage& usage = *session_.usageByOrdinal[ordinal];
+  lock.unlock();
+  if (std::shared_ptr<Counted> counted = Counted::take(session_.quota, usage, bytes)) return counted;
+  return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+void Job::addMemory(std::uint64_t address, std::uint64_t size, Allocation allocation) const {
+  const std::lock_guard lock(session_.mutex);
+  if (size != 0) session_.memory.insert(address, size, std::move(allocation));
 }
 
 CUresult Job::check(const wire::Rows& rows) const {
+  const auto joins = [](const Allocation& a, const Allocation& b) {
+    return a.kind == b.kind && a.kind >= Allocation::Kind::kGraph;
+  };
   const auto extent = rows.extent();
   const std::lock_guard lock(session_.mutex);
-  const bool valid = extent && rows.width > 0 && session_.memory.find(rows.address, *extent) != nullptr;
+  const bool valid = extent && rows.width > 0 && session_.memory.findAcross(rows.address, *extent, joins) != nullptr;
   return valid ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 

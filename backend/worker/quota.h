@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <mutex>
 
 #include "backend/worker/setup.h"
@@ -42,6 +43,37 @@ class Quota {
 
   std::uint64_t limit_;
   std::mutex mutex_;
+};
+
+// Device memory that is counted, against the limit and for NVML, for as long as this lives.
+class Counted {
+ public:
+  // Null if the limit does not allow it.
+  static std::shared_ptr<Counted> take(Quota& quota, GpuUsage& usage, std::uint64_t bytes) {
+    return quota.take(bytes) ? std::shared_ptr<Counted>(new Counted(quota, usage, bytes)) : nullptr;
+  }
+  Counted(const Counted&) = delete;
+  ~Counted() {
+    usage_.bytes -= bytes_;
+    quota_.giveBack(bytes_);
+  }
+
+  bool grow(std::uint64_t more) {
+    if (more == 0) return true;
+    if (!quota_.take(more)) return false;
+    usage_.bytes += more;
+    bytes_ += more;
+    return true;
+  }
+
+ private:
+  Counted(Quota& quota, GpuUsage& usage, std::uint64_t bytes) : quota_(quota), usage_(usage), bytes_(bytes) {
+    usage.bytes += bytes;
+  }
+
+  Quota& quota_;
+  GpuUsage& usage_;
+  std::uint64_t bytes_;
 };
 
 }  // namespace fargpu::worker

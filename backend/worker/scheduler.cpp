@@ -160,8 +160,10 @@ bool Scheduler::pump() {
 void Scheduler::rest(Clock::duration idle) {
   std::optional<Clock::duration> timeout;
   if (stalls_) timeout = 5 * kTick;
-  if (session_.completions.watching()) timeout = std::clamp<Clock::duration>(idle / 8, 20us, kTick);
-  if (!stalls_ && !timeout && !session_.endpoint[kControlLane].received().empty()) timeout = 5 * kTick;
+  if (session_.mirrors.exchanging()) timeout = std::clamp<Clock::duration>(idle / 8, kTick, timeout.value_or(20ms));
+  if (session_.completions.watchingWork()) timeout = std::clamp<Clock::duration>(idle / 8, 20us, kTick);
+  if (!stalls_ && (!timeout || *timeout > 5 * kTick) && !session_.endpoint[kControlLane].received().empty())
+    timeout = 5 * kTick;
   if (!control_.sleep(timeout)) ::_exit(1);
 }
 

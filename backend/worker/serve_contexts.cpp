@@ -1,6 +1,6 @@
 #include <cstdlib>
 
-#include "backend/worker/handlers.h"
+#include "api/hosted.h"
 #include "backend/worker/visible_gpus.h"
 #include "transport/base/mapping.h"
 #include "transport/base/text.h"
@@ -42,6 +42,9 @@ CUresult describeDevice(Job& job, CUdevice device, wire::InitializeResult::Devic
 CUresult serve::hello(Job& job) {
   const auto in = job.body<wire::Hello>();
   if (!reserveAddresses(in.getWindowBase(), in.getWindowSize())) return CUDA_ERROR_ALREADY_MAPPED;
+  std::unique_lock lock(job.session().mutex);
+  job.session().window = {in.getWindowBase(), in.getWindowSize()};
+  lock.unlock();
   const Driver& driver = job.driver();
   auto out = job.reply<wire::HelloResult>();
   out.setDriverVersion(driver.version);
@@ -53,8 +56,16 @@ CUresult serve::hello(Job& job) {
 // The driver applies the program's choice of GPUs, so ordinals mean the same at both ends.
 CUresult serve::initialize(Job& job) {
   const auto in = job.body<wire::Initialize>();
-  const std::string visible =
-      visibleGpus(job.session().setup.gpus, in.hasVisibleDevices() ? in.getVisibleDevices().cStr() : nullptr);
+  const auto granted = std::make_unique<Gpus>(job.session().setup.gpus);
+  const auto variables = in.getVariables();
+  for (unsigned i = 0; i < std::min<std::size_t>(variables.size(), wire::kDriverVariables.size()); ++i) {
+    if (variables[i].size() > 0) ::setenv(wire::kDriverVariables[i], variables[i].cStr(), 1);
+    if (wire::kDriverVariables[i] == std::string_view("CUDA_DEVICE_ORDER") && variables[i] == "PCI_BUS_ID") {
+      std::stable_sort(granted->list.begin(), granted->list.begin() + granted->count,
+                       [](const Gpu& a, const Gpu& b) { return a.busId < b.busId; });
+    }
+  }
+  const std::string visible = visibleGpus(*granted, in.hasVisibleDevices() ? in.getVisibleDevices().cStr() : nullptr);
   if (visible.empty()) return CUDA_ERROR_NO_DEVICE;
   ::setenv("CUDA_VISIBLE_DEVICES", visible.c_str(), 1);
 
@@ -80,23 +91,31 @@ CUresult serve::openContext(Job& job) {
   if (in.getPrimary()) {
     FARGPU_CHECK(driver.cuDevicePrimaryCtxRetain(&context, in.getDevice()));
   } else {
-    FARGPU_CHECK(driver.cuCtxCreate_v2(&context, in.getFlags(), in.getDevice()));
+    FARGPU_LET(affinities, job.input<CUexecAffinityParam>(in.getAffinities()));
+    const auto count = static_cast<int>(affinities.list.size());
+    FARGPU_CHECK(count == 0 ? driver.cuCtxCreate_v2(&context, in.getFlags(), in.getDevice())
+                            : driver.cuCtxCreate_v3(&context, affinities.as(), count, in.getFlags(), in.getDevice()));
     FARGPU_CHECK(driver.cuCtxPopCurrent_v2(&context));
   }
   ++usage->contexts;
-  return job.bind(in.getId(), Object{wire::ObjectKind::kContext, context,
-                                     in.getPrimary() ? in.getDevice() : CU_DEVICE_INVALID, usage});
+  return job.bind(in.getId(), Object{wire::ObjectKind::kContext, context, in.getDevice(), in.getPrimary()});
 }
 
 CUresult serve::closeContext(Job& job) {
   const wire::Id id = job.header().context;
   const std::optional<Object> object = job.object(id);
+  if (!object || object->base != 0) return CUDA_ERROR_INVALID_CONTEXT;
   job.session().completions.closeContext(id);
   FARGPU_LET(context, job.release<CUcontext>(id));
+  job.session().mirrors.closeContext(context);
   ++job.session().contextsClosed;
-  const CUdevice primaryOf = object ? object->primaryOf : CU_DEVICE_INVALID;
-  if (primaryOf == CU_DEVICE_INVALID) return job.driver().cuCtxDestroy_v2(context);
-  return job.driver().cuDevicePrimaryCtxRelease_v2(primaryOf);  // Ours is the only reference.
+  if (!object->primary) return job.driver().cuCtxDestroy_v2(context);
+  return job.driver().cuDevicePrimaryCtxRelease_v2(object->device);  // Ours is the only reference.
+}
+
+CUresult hosted::cuGreenCtxDestroy(Job& job, CUgreenCtx hCtx) {
+  ++job.session().contextsClosed;
+  return job.driver().cuGreenCtxDestroy(hCtx);
 }
 
 }  // namespace fargpu::worker

@@ -1,35 +1,68 @@
-#include "backend/worker/handlers.h"
+// Each way of getting device memory counts it, and records the addresses that copies may then use.
+
+#include "api/hosted.h"
 
 namespace fargpu::worker {
 namespace {
 
-// Copies straight into the ring, a chunk at a time. The request's order keeps other work out from between the chunks.
-CUresult downloadNow(Job& job, const DeviceRows& from) {
-  const Driver& driver = job.driver();
-  FARGPU_CHECK(driver.cuStreamSynchronize(from.stream));  // First, so that no lane is held while a kernel runs.
-  job.session().completions.settle();
-  return job.session().outbox.postData(job.header().ticket, from.rows.bytes(),
-                                       [&](std::byte* place, std::size_t offset, std::size_t chunk) {
-                                         FARGPU_CHECK(from.read(offset, {place, chunk}));
-                                         return driver.cuStreamSynchronize(from.stream);
-                                       });
+using MemoryKind = Allocation::Kind;
+
+// A graph's addresses stay, since its next launch allocates them again.
+CuResult<Allocation> takeForFreeing(Job& job, CUdeviceptr address) {
+  Session& session = job.session();
+  const std::lock_guard lock(session.mutex);
+  auto* range = session.memory.find(address);
+  if (range != nullptr && range->value.kind == MemoryKind::kGraph) return range->value;
+  if (range == nullptr || range->base != address || range->value.kind != MemoryKind::kFreeable)
+    return CUDA_ERROR_INVALID_VALUE;
+  Allocation taken = std::move(range->value);
+  session.memory.erase(address);
+  return taken;
 }
 
-CuResult<DeviceRows> checkedRows(Job& job, wire::Rectangle::Reader rectangle) {
-  FARGPU_LET(stream, job.stream());
-  const wire::Rows rows = wire::read(rectangle);
-  FARGPU_CHECK(job.check(rows));
-  return DeviceRows{job.driver(), stream, rows};
+CuResult<bool> isCapturing(Job& job, CUstream stream) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  FARGPU_CHECK(job.driver().cuStreamIsCapturing(stream, &status));
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-template <typename Element>
-CUresult fillRows(const DeviceRows& to, std::uint32_t value,
-                  CUresult (*row)(CUdeviceptr, Element, std::size_t, CUstream),
-                  CUresult (*rows)(CUdeviceptr, std::size_t, Element, std::size_t, std::size_t, CUstream)) {
-  const auto [address, width, count, pitch] = to.rows;
-  const auto element = static_cast<Element>(value);
-  return to.rows.contiguous() ? row(address, element, width * count / sizeof element, to.stream)
-                              : rows(address, pitch, element, width / sizeof element, count, to.stream);
+// What a graph allocates is the driver's to reuse between graphs, so it is only checked against the limit.
+template <typename Allocate>
+CUresult allocateOnStream(Job& job, const CUdeviceptr* address, std::size_t size, CUstream stream, Allocate allocate) {
+  FARGPU_LET(captured, isCapturing(job, stream));
+  FARGPU_LET(counted, job.count(size));
+  FARGPU_CHECK(allocate());
+  job.addMemory(*address, size, captured ? Allocation{MemoryKind::kGraph} : Allocation{.counted = counted});
+  return CUDA_SUCCESS;
+}
+
+template <typename Create>
+CUresult createArray(Job& job, const CUDA_ARRAY3D_DESCRIPTOR& array, unsigned levels, Create create) {
+  std::uint64_t bytes = wire::elementBytes(array.Format, array.NumChannels) * (levels > 1 ? 2 : 1);
+  for (const std::size_t extent : {array.Width, array.Height, array.Depth}) {
+    if (__builtin_mul_overflow(bytes, std::max<std::size_t>(extent, 1), &bytes)) return CUDA_ERROR_INVALID_VALUE;
+  }
+  const bool backed = (array.Flags & (CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING)) == 0;
+  FARGPU_LET(counted, job.count(backed ? bytes : 0));
+  job.keep(counted);
+  return create();
+}
+
+wire::Id idOfAllocation(Session& session, CUmemGenericAllocationHandle handle) {
+  return session.objects.idOf(wire::ObjectKind::kAllocation, reinterpret_cast<void*>(handle));
+}
+
+// An allocation lives until the program has released it and it is mapped nowhere. With the session's mutex held.
+void addReferences(Session& session, wire::Id allocation, int count) {
+  Object* object = session.objects.find(allocation);
+  if (object != nullptr && (object->references += count) <= 0) session.objects.erase(allocation);
+}
+
+CUresult addOthersMemory(Job& job, CUdeviceptr address, Allocation allocation) {
+  std::size_t size = 0;
+  FARGPU_CHECK(job.driver().cuMemGetAddressRange_v2(&address, &size, address));
+  job.addMemory(address, size, std::move(allocation));
+  return CUDA_SUCCESS;
 }
 
 }  // namespace
@@ -37,51 +70,36 @@ CUresult fillRows(const DeviceRows& to, std::uint32_t value,
 CUresult serve::allocate(Job& job) {
   const auto in = job.body<wire::Allocate>();
   const Driver& driver = job.driver();
-  Session& session = job.session();
-  const std::optional<Object> context = job.object(job.header().context);
-  if (!context) return CUDA_ERROR_INVALID_CONTEXT;
   const std::uint64_t rows = std::max<std::uint64_t>(in.getRows(), 1);
   std::uint64_t least = 0;
-  if (__builtin_mul_overflow(in.getSize(), rows, &least) || !session.quota.take(least)) return CUDA_ERROR_OUT_OF_MEMORY;
+  if (__builtin_mul_overflow(in.getSize(), rows, &least)) return CUDA_ERROR_OUT_OF_MEMORY;
+  FARGPU_LET(counted, job.count(least));
 
   CUdeviceptr address = 0;
   std::size_t pitch = in.getSize();
-  CUresult result = in.getRows() == 0
-                        ? driver.cuMemAlloc_v2(&address, pitch)
-                        : driver.cuMemAllocPitch_v2(&address, &pitch, in.getSize(), rows, in.getElementSize());
-  if (result == CUDA_SUCCESS && pitch * rows > least && !session.quota.take(pitch * rows - least)) {
+  FARGPU_CHECK(in.getRows() == 0
+                   ? driver.cuMemAlloc_v2(&address, pitch)
+                   : driver.cuMemAllocPitch_v2(&address, &pitch, in.getSize(), rows, in.getElementSize()));
+  if (!counted->grow(pitch * rows - least)) {
     driver.cuMemFree_v2(address);
-    result = CUDA_ERROR_OUT_OF_MEMORY;
-  }
-  if (result != CUDA_SUCCESS) {
-    session.quota.giveBack(least);
-    return result;
+    return CUDA_ERROR_OUT_OF_MEMORY;
   }
   auto out = job.reply<wire::AllocateResult>();
   out.setAddress(address);
   out.setPitch(pitch);
-  const std::lock_guard lock(session.mutex);
-  session.memory.insert(address, pitch * rows, {job.header().context, context->usage});
-  context->usage->bytes += pitch * rows;
+  job.addMemory(address, pitch * rows, {.context = job.ownersHeader().context, .counted = counted});
   return CUDA_SUCCESS;
 }
 
 CUresult serve::free(Job& job) {
   const CUdeviceptr address = job.body<wire::Free>().getAddress();
-  Session& session = job.session();
-  std::unique_lock lock(session.mutex);
-  const auto* range = session.memory.find(address);
-  if (range == nullptr || range->base != address || range->value.module != 0) return CUDA_ERROR_INVALID_VALUE;
-  const std::uint64_t size = range->size;
-  range->value.usage->bytes -= size;
-  session.memory.erase(address);
-  lock.unlock();
+  const CuResult<Allocation> taken = takeForFreeing(job, address);
+  FARGPU_TRY(taken);
 
   // The program takes a reply as word that the context is idle, which the driver's free does not promise.
   const bool observes = job.header().has(wire::RequestHeader::kObserves);
   const CUresult finished = observes ? job.driver().cuCtxSynchronize() : CUDA_SUCCESS;
   const CUresult freed = job.driver().cuMemFree_v2(address);
-  session.quota.giveBack(size);
   return finished != CUDA_SUCCESS ? finished : freed;
 }
 
@@ -94,57 +112,154 @@ CUresult serve::memoryInfo(Job& job) {
   return CUDA_SUCCESS;
 }
 
-// The ring is pageable memory, which the driver has consumed by the time its copy returns.
-CUresult serve::upload(Job& job) {
-  const auto in = job.body<wire::Upload>();
-  FARGPU_LET(to, checkedRows(job, in.getTo()));
-  const std::size_t size = job.header().payloadBytes;
-  std::size_t offset = in.getOffset();
-  if (offset > to.rows.bytes() || size > to.rows.bytes() - offset) return CUDA_ERROR_INVALID_VALUE;
-
-  // Behind other work that copy would wait, and keep the bulk lane from every other stream meanwhile.
-  const bool behindWork =
-      wire::laneFor(size) == kBulkLane && job.driver().cuStreamQuery(to.stream) == CUDA_ERROR_NOT_READY;
-  for (Bytes part; !(part = job.nextPayload()).empty(); offset += part.size()) {
-    FARGPU_LET(staged, behindWork ? job.session().completions.stageUpload(job.header(), to, offset, part) : false);
-    if (!staged) FARGPU_CHECK(to.write(offset, part));
-  }
-  return in.getFinish() ? job.driver().cuStreamSynchronize(to.stream) : CUDA_SUCCESS;
+CUresult hosted::cuMemAllocAsync(Job& job, CUdeviceptr* dptr, size_t bytesize, CUstream hStream) {
+  return allocateOnStream(job, dptr, bytesize, hStream,
+                          [&] { return job.driver().cuMemAllocAsync(dptr, bytesize, hStream); });
 }
 
-CUresult serve::download(Job& job) {
-  FARGPU_LET(from, checkedRows(job, job.body<wire::Download>().getFrom()));
-  Completions& completions = job.session().completions;
-  const bool waited = job.header().has(wire::RequestHeader::kObserves);
-  FARGPU_LET(staged, waited ? false : completions.stageDownload(job.header(), from));
-  if (staged) return CUDA_SUCCESS;
-  const CUresult result = downloadNow(job, from);
-  if (wire::laneFor(from.rows.bytes()) == kBulkLane) waited ? job.replyAfterBulk() : completions.noteDownloadSent();
-  return result;
+CUresult hosted::cuMemAllocFromPoolAsync(Job& job, CUdeviceptr* dptr, size_t bytesize, CUmemoryPool pool,
+                                         CUstream hStream) {
+  return allocateOnStream(job, dptr, bytesize, hStream,
+                          [&] { return job.driver().cuMemAllocFromPoolAsync(dptr, bytesize, pool, hStream); });
 }
 
-CUresult serve::copy(Job& job) {
-  const auto in = job.body<wire::Copy>();
-  FARGPU_LET(to, checkedRows(job, in.getTo()));
-  const wire::Rows from{in.getFrom(), to.rows.width, to.rows.count, in.getFromPitch()};
-  FARGPU_CHECK(job.check(from));
-  return copyRows(job.driver(), to.stream, CU_MEMORYTYPE_DEVICE, to.rows, CU_MEMORYTYPE_DEVICE, from);
+CUresult hosted::cuMemFreeAsync(Job& job, CUdeviceptr dptr, CUstream hStream) {
+  FARGPU_LET(captured, isCapturing(job, hStream));
+  FARGPU_CHECK(job.check({dptr, 1}));
+  if (!captured) FARGPU_TRY(takeForFreeing(job, dptr));
+  return job.driver().cuMemFreeAsync(dptr, hStream);
 }
 
-CUresult serve::fill(Job& job) {
-  const auto in = job.body<wire::Fill>();
-  FARGPU_LET(to, checkedRows(job, in.getTo()));
+CUresult hosted::cuArrayCreate_v2(Job& job, CUarray* pHandle, const CUDA_ARRAY_DESCRIPTOR* array) {
+  return createArray(job, {array->Width, array->Height, 0, array->Format, array->NumChannels}, 1,
+                     [&] { return job.driver().cuArrayCreate_v2(pHandle, array); });
+}
+
+CUresult hosted::cuArray3DCreate_v2(Job& job, CUarray* pHandle, const CUDA_ARRAY3D_DESCRIPTOR* array) {
+  return createArray(job, *array, 1, [&] { return job.driver().cuArray3DCreate_v2(pHandle, array); });
+}
+
+CUresult hosted::cuMipmappedArrayCreate(Job& job, CUmipmappedArray* pHandle, const CUDA_ARRAY3D_DESCRIPTOR* array,
+                                        unsigned levels) {
+  return createArray(job, *array, levels, [&] { return job.driver().cuMipmappedArrayCreate(pHandle, array, levels); });
+}
+
+CUresult hosted::cuMemCreate(Job& job, CUmemGenericAllocationHandle* handle, size_t size,
+                             const CUmemAllocationProp* prop, unsigned long long flags) {
+  FARGPU_LET(counted, job.count(size, prop->location.id));
+  job.keep(counted);
+  return job.driver().cuMemCreate(handle, size, prop, flags);
+}
+
+CUresult hosted::cuMemRelease(Job& job, CUmemGenericAllocationHandle handle) {
+  Session& session = job.session();
+  std::unique_lock lock(session.mutex);
+  const wire::Id id = idOfAllocation(session, handle);  // Before the driver can give its address to another.
+  lock.unlock();
+  FARGPU_CHECK(job.driver().cuMemRelease(handle));
+  lock.lock();
+  addReferences(session, id, -1);
+  return CUDA_SUCCESS;
+}
+
+CUresult hosted::cuMemRetainAllocationHandle(Job& job, CUmemGenericAllocationHandle* handle, void* addr) {
+  Session& session = job.session();
+  std::unique_lock lock(session.mutex);
+  const auto* range = session.memory.find(reinterpret_cast<std::uint64_t>(addr));
+  if (range == nullptr || range->value.kind != MemoryKind::kMapped) return CUDA_ERROR_INVALID_VALUE;
+  lock.unlock();
+  FARGPU_CHECK(job.driver().cuMemRetainAllocationHandle(handle, addr));
+  lock.lock();
+  addReferences(session, idOfAllocation(session, *handle), 1);
+  return CUDA_SUCCESS;
+}
+
+CUresult hosted::cuMemMap(Job& job, CUdeviceptr ptr, size_t size, size_t offset, CUmemGenericAllocationHandle handle,
+                          unsigned long long flags) {
+  FARGPU_CHECK(job.driver().cuMemMap(ptr, size, offset, handle, flags));
+  Session& session = job.session();
+  const std::lock_guard lock(session.mutex);
+  const wire::Id id = idOfAllocation(session, handle);
+  addReferences(session, id, 1);
+  session.memory.insert(ptr, size, {.kind = MemoryKind::kMapped, .owner = id});
+  return CUDA_SUCCESS;
+}
+
+CUresult hosted::cuMemUnmap(Job& job, CUdeviceptr ptr, size_t size) {
+  Session& session = job.session();
+  std::unique_lock lock(session.mutex);
+  const auto* first = session.memory.find(ptr);
+  if (first != nullptr && first->value.kind != MemoryKind::kMapped)
+    return CUDA_ERROR_INVALID_VALUE;  // It may be a mirror.
+  lock.unlock();
+  FARGPU_CHECK(job.driver().cuMemUnmap(ptr, size));
+  lock.lock();
+  session.memory.eraseWithin(ptr, size, [&](const Allocation& each) { addReferences(session, each.owner, -1); });
+  return CUDA_SUCCESS;
+}
+
+CUresult hosted::cuIpcOpenMemHandle_v2(Job& job, CUdeviceptr* pdptr, CUipcMemHandle handle, unsigned Flags) {
+  FARGPU_CHECK(job.driver().cuIpcOpenMemHandle_v2(pdptr, handle, Flags));
+  return addOthersMemory(job, *pdptr, {MemoryKind::kFixed, job.ownersHeader().context});
+}
+
+// It may have been opened more than once.
+CUresult hosted::cuIpcCloseMemHandle(Job& job, CUdeviceptr dptr) {
+  CUdeviceptr base = 0;
+  std::size_t size = 0;
+  job.driver().cuMemGetAddressRange_v2(&base, &size, dptr);
+  FARGPU_CHECK(job.driver().cuIpcCloseMemHandle(dptr));
+  if (job.driver().cuMemGetAddressRange_v2(nullptr, &size, dptr) == CUDA_SUCCESS) return CUDA_SUCCESS;
+  const std::lock_guard lock(job.session().mutex);
+  job.session().memory.erase(base);
+  return CUDA_SUCCESS;
+}
+
+CUresult hosted::cuMemPoolImportPointer(Job& job, CUdeviceptr* address, CUmemoryPool pool,
+                                        CUmemPoolPtrExportData* shareData) {
+  FARGPU_CHECK(job.driver().cuMemPoolImportPointer(address, pool, shareData));
+  return addOthersMemory(job, *address, {});
+}
+
+CUresult serve::exportHandle(Job& job) {
+  const auto in = job.body<wire::About>();
   const Driver& driver = job.driver();
-  switch (in.getElementSize()) {
-    case 1:
-      return fillRows(to, in.getValue(), driver.cuMemsetD8Async, driver.cuMemsetD2D8Async);
-    case 2:
-      return fillRows(to, in.getValue(), driver.cuMemsetD16Async, driver.cuMemsetD2D16Async);
-    case 4:
-      return fillRows(to, in.getValue(), driver.cuMemsetD32Async, driver.cuMemsetD2D32Async);
-    default:
-      return CUDA_ERROR_INVALID_VALUE;
+  constexpr auto kType = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+  int descriptor = -1;
+  if (const auto pool = job.find<CUmemoryPool>(in.getId())) {
+    FARGPU_CHECK(driver.cuMemPoolExportToShareableHandle(&descriptor, *pool, kType, in.getFlags()));
+  } else {
+    FARGPU_LET(allocation, job.find<wire::Allocation>(in.getId()));
+    FARGPU_CHECK(driver.cuMemExportToShareableHandle(
+        &descriptor, reinterpret_cast<CUmemGenericAllocationHandle>(allocation), kType, in.getFlags()));
   }
+  const auto offer = job.session().broker.offer(Fd(descriptor));
+  if (!offer) return CUDA_ERROR_OPERATING_SYSTEM;
+  const std::lock_guard lock(job.session().mutex);
+  Object* object = job.session().objects.find(in.getId());
+  if (object == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  if (!object->offer) object->offer = *offer;
+  job.reply<wire::AboutResult>().setBytes(wire::toData(static_cast<HandleBroker::Offer*>(object->offer.get())->token));
+  return CUDA_SUCCESS;
+}
+
+CUresult serve::importHandle(Job& job) {
+  const auto in = job.body<wire::ImportHandle>();
+  if (in.getToken().size() != sizeof(HandleBroker::Token)) return CUDA_ERROR_INVALID_VALUE;
+  const Result<Fd> descriptor = HandleBroker::fetch(wire::fromData<HandleBroker::Token>(in.getToken()));
+  if (!descriptor) return CUDA_ERROR_INVALID_VALUE;
+  void* const given = reinterpret_cast<void*>(std::intptr_t{descriptor->get()});
+  constexpr auto kType = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+  CUmemoryPool pool = nullptr;
+  CUmemGenericAllocationHandle allocation = 0;
+  FARGPU_CHECK(in.getPool() ? job.driver().cuMemPoolImportFromShareableHandle(&pool, given, kType, in.getFlags())
+                            : job.driver().cuMemImportFromShareableHandle(&allocation, given, kType));
+  std::unique_lock lock(job.session().mutex);
+  if (!in.getPool()) addReferences(job.session(), idOfAllocation(job.session(), allocation), 1);  // If it is our own.
+  lock.unlock();
+  job.reply<wire::ImportHandleResult>().setId(
+      in.getPool() ? job.adopt(pool, 0, false) : job.adopt(reinterpret_cast<wire::Allocation>(allocation), 0, false));
+  return CUDA_SUCCESS;
 }
 
 }  // namespace fargpu::worker

@@ -13,10 +13,15 @@ struct Image {
   wire::FatbinWrapper wrapper;
 };
 
+std::vector<std::byte> wholePayload(Job& job) {
+  std::vector<std::byte> bytes;
+  for (Bytes part; !(part = job.nextPayload()).empty();) bytes.insert(bytes.end(), part.begin(), part.end());
+  return bytes;
+}
+
 CuResult<std::shared_ptr<Image>> receiveImage(Job& job, bool linked) {
   auto image = std::make_shared<Image>();
-  std::vector<std::byte>& bytes = image->bytes;
-  for (Bytes part; !(part = job.nextPayload()).empty();) bytes.insert(bytes.end(), part.begin(), part.end());
+  const std::vector<std::byte>& bytes = image->bytes = wholePayload(job);
   for (std::size_t offset = 0; offset < bytes.size();) {
     const auto size = wire::measureImage(&bytes[offset], bytes.size() - offset);
     if (!size) return CUDA_ERROR_INVALID_IMAGE;
@@ -53,8 +58,9 @@ class JitOptions {
     return CUDA_SUCCESS;
   }
 
-  void write(wire::LoadResult::Builder out) {
-    auto results = out.initOptions(options.size());
+  unsigned count() const { return options.size(); }
+
+  void write(capnp::List<wire::JitOption>::Builder results) {
     for (unsigned i = 0; i < results.size(); ++i) {
       if (const std::string* log = logOf(options[i])) {
         results[i].setLog(kj::StringPtr(log->c_str()).asBytes());
@@ -107,7 +113,74 @@ CuResult<Object> functionIn(const Driver& driver, const Object& parent, const ch
   return Object{.kind = kKernel, .handle = kernel, .layout = layout};
 }
 
+CUresult addToLink(Job& job, wire::Link::Reader in, CUlinkState state, JitOptions& jit) {
+  FARGPU_CHECK(jit.read(in.getOptions()));
+  std::vector<std::byte> input = wholePayload(job);
+  const std::size_t size = input.size();
+  input.push_back({});  // PTX may come with no terminator.
+  if (wire::isWrapper(input.data(), size) || in.getInputType() >= CU_JIT_NUM_INPUT_TYPES)
+    return CUDA_ERROR_INVALID_VALUE;
+  return job.driver().cuLinkAddData_v2(state, static_cast<CUjitInputType>(in.getInputType()), input.data(), size,
+                                       in.hasName() ? in.getName().cStr() : nullptr, jit.count(), jit.options.data(),
+                                       jit.values.data());
+}
+
+template <typename Handle, typename Parent>
+CUresult listNames(Job& job, Parent parent, unsigned wanted, CUresult (*list)(Handle*, unsigned, Parent),
+                   CUresult (*nameOf)(const char**, Handle)) {
+  FARGPU_LET(handles, Job::output<Handle>(true, wanted, Presence::kRequired));
+  FARGPU_CHECK(list(handles.as(), wanted, parent));
+  std::erase(handles.list, nullptr);
+  std::vector<const char*> names;
+  std::size_t bytes = 0;
+  for (Handle handle : handles.list) {
+    FARGPU_CHECK(nameOf(&names.emplace_back(), handle));
+    bytes += std::strlen(names.back()) + 3 * sizeof(capnp::word);
+  }
+  auto out = job.reply<wire::ListFunctionsResult>(bytes).initNames(names.size());
+  for (unsigned i = 0; i < out.size(); ++i) out.set(i, names[i]);
+  return CUDA_SUCCESS;
+}
+
 }  // namespace
+
+// The driver goes on writing to the options that a link was created with.
+CUresult serve::link(Job& job) {
+  const auto in = job.body<wire::Link>();
+  const Driver& driver = job.driver();
+  const bool creates = in.getStep() == wire::Link::Step::CREATE;
+  const std::optional<Object> link = job.object(in.getState());
+  if (!creates && (!link || link->kind != kLink)) return CUDA_ERROR_INVALID_HANDLE;
+  const auto jit = creates ? std::make_shared<JitOptions>() : std::static_pointer_cast<JitOptions>(link->kept);
+  auto state = static_cast<CUlinkState>(creates ? nullptr : link->handle);
+  if (creates) FARGPU_CHECK(jit->read(in.getOptions()));
+
+  JitOptions ofInput;
+  void* image = nullptr;
+  std::size_t size = 0;
+  const CUresult result = creates
+                              ? driver.cuLinkCreate_v2(jit->count(), jit->options.data(), jit->values.data(), &state)
+                          : in.getStep() == wire::Link::Step::ADD ? addToLink(job, in, state, ofInput)
+                                                                  : driver.cuLinkComplete(state, &image, &size);
+  if (size > wire::kMaxReplyBytes - kMiB) return CUDA_ERROR_OUT_OF_MEMORY;
+  auto out = job.reply<wire::LinkResult>(size + 4 * wire::kMaxJitLogBytes);
+  jit->write(out.initOptions(jit->count()));
+  ofInput.write(out.initInputOptions(ofInput.count()));
+  FARGPU_CHECK(result);
+  out.setImage(wire::asData(bytesAt(image, size)));
+  job.keep(jit);
+  out.setState(job.adopt(state, 0, creates));
+  return CUDA_SUCCESS;
+}
+
+CUresult serve::listFunctions(Job& job) {
+  const auto in = job.body<wire::ListFunctions>();
+  const Driver& driver = job.driver();
+  if (const auto library = job.find<CUlibrary>(in.getParent()))
+    return listNames(job, *library, in.getCount(), driver.cuLibraryEnumerateKernels, driver.cuKernelGetName);
+  FARGPU_LET(module, job.find<CUmodule>(in.getParent()));
+  return listNames(job, module, in.getCount(), driver.cuModuleEnumerateFunctions, driver.cuFuncGetName);
+}
 
 CUresult serve::load(Job& job) {
   const auto in = job.body<wire::Load>();
@@ -115,7 +188,7 @@ CUresult serve::load(Job& job) {
   FARGPU_CHECK(jit.read(in.getOptions()));
   FARGPU_LET(image, receiveImage(job, in.getLinked()));
   const void* data = in.getLinked() ? &image->wrapper : image->parts[0];
-  const auto count = static_cast<unsigned>(jit.options.size());
+  const auto count = jit.count();
 
   CUlibrary library = nullptr;
   CUmodule module = nullptr;
@@ -124,10 +197,10 @@ CUresult serve::load(Job& job) {
       in.getLibrary()
           ? driver.cuLibraryLoadData(&library, data, jit.options.data(), jit.values.data(), count, nullptr, nullptr, 0)
           : driver.cuModuleLoadDataEx(&module, data, count, jit.options.data(), jit.values.data());
-  jit.write(job.reply<wire::LoadResult>());
+  jit.write(job.reply<wire::LoadResult>().initOptions(count));
   FARGPU_CHECK(result);
   Object object = in.getLibrary() ? Object{kLibrary, library} : Object{kModule, module};
-  if (in.getLinked()) object.image = image;
+  if (in.getLinked()) object.kept = image;
   return job.bind(in.getId(), std::move(object));
 }
 
@@ -148,7 +221,8 @@ CUresult serve::findGlobal(Job& job) {
   CUdeviceptr address = 0;
   std::size_t size = 0;
   if (const auto library = job.find<CUlibrary>(in.getParent())) {
-    FARGPU_CHECK(job.driver().cuLibraryGetGlobal(&address, &size, *library, in.getName().cStr()));
+    const auto find = in.getManaged() ? job.driver().cuLibraryGetManaged : job.driver().cuLibraryGetGlobal;
+    FARGPU_CHECK(find(&address, &size, *library, in.getName().cStr()));
   } else {
     FARGPU_LET(module, job.find<CUmodule>(in.getParent()));
     FARGPU_CHECK(job.driver().cuModuleGetGlobal_v2(&address, &size, module, in.getName().cStr()));
@@ -156,9 +230,12 @@ CUresult serve::findGlobal(Job& job) {
   auto out = job.reply<wire::FindGlobalResult>();
   out.setAddress(address);
   out.setSize(size);
-  const std::lock_guard lock(job.session().mutex);
-  job.session().memory.insert(
-      address, size, {.context = job.header().context, .module = in.getOwner() != 0 ? in.getOwner() : in.getParent()});
+  unsigned managed = 0;
+  job.driver().cuPointerGetAttribute(&managed, CU_POINTER_ATTRIBUTE_IS_MANAGED, address);
+  out.setManaged(in.getManaged() || managed != 0);
+  job.addMemory(
+      address, size,
+      {Allocation::Kind::kFixed, job.ownersHeader().context, in.getOwner() != 0 ? in.getOwner() : in.getParent()});
   return CUDA_SUCCESS;
 }
 

@@ -1,61 +1,68 @@
+#include "backend/worker/arguments.h"
 #include "backend/worker/handlers.h"
 
 namespace fargpu::worker {
 namespace {
 
-CuResult<std::vector<CUlaunchAttribute>> readAttributes(capnp::Data::Reader data) {
-  std::vector<CUlaunchAttribute> attributes(data.size() / sizeof(CUlaunchAttribute));
-  if (data.size() % sizeof(CUlaunchAttribute) != 0) throw wire::Malformed("a launch attribute is cut short");
-  copyBytes(attributes.data(), bytesAt(data.begin(), data.size()));
-  for (const CUlaunchAttribute& each : attributes) {
-    if (!wire::isPlainLaunchAttribute(loadAt<unsigned>(&each.id))) return CUDA_ERROR_INVALID_VALUE;
+CUlaunchConfig configOf(wire::Launch::Reader in, CUstream stream) {
+  return {in.getGridX(),  in.getGridY(),  in.getGridZ(),       in.getBlockX(),
+          in.getBlockY(), in.getBlockZ(), in.getSharedBytes(), stream};
+}
+
+CUresult launchOrAsk(Job& job, wire::Launch::Reader in, const CUlaunchConfig& config) {
+  const Driver& driver = job.driver();
+  if (in.getPurpose() == wire::Launch::Purpose::RUN) {
+    if (job.header().payloadBytes > wire::kMaxArgumentBytes) return CUDA_ERROR_INVALID_VALUE;
+    thread_local Arguments arguments;
+    FARGPU_LET(kernel, arguments.bind(job, in.getFunction(), job.nextPayload(), in.getAsBuffer()));
+    return driver.cuLaunchKernelEx(&config, static_cast<CUfunction>(kernel.handle), arguments.parameters(),
+                                   arguments.extra());
   }
-  return attributes;
+  FARGPU_LET(function, job.find<CUfunction>(in.getFunction()));
+  int answer = 0;
+  FARGPU_CHECK(in.getPurpose() == wire::Launch::Purpose::COUNT_CLUSTERS
+                   ? driver.cuOccupancyMaxActiveClusters(&answer, function, &config)
+                   : driver.cuOccupancyMaxPotentialClusterSize(&answer, function, &config));
+  job.reply<wire::LaunchResult>().setAnswer(answer);
+  return CUDA_SUCCESS;
 }
 
 }  // namespace
 
-// The arguments reach the driver the way that the program passed them.
 CUresult serve::launch(Job& job) {
   const auto in = job.body<wire::Launch>();
   FARGPU_LET(stream, job.stream());
-  FARGPU_LET(attributes, readAttributes(in.getAttributes()));
-  const std::optional<Object> function = job.object(in.getFunction());
-  if (!function || !wire::accepts<CUfunction>(function->kind)) return CUDA_ERROR_INVALID_HANDLE;
+  CUlaunchConfig config = configOf(in, stream);
+  if (!in.hasAttributes()) return launchOrAsk(job, in, config);
+  FARGPU_LET(attributes, job.input<CUlaunchAttribute>(in.getAttributes()));
+  config.attrs = attributes.as();
+  config.numAttrs = attributes.list.size();
+  return launchOrAsk(job, in, config);
+}
 
-  std::size_t size = job.header().payloadBytes;
-  if (size > wire::kMaxArgumentBytes || (!in.getAsBuffer() && size < function->layout->bytes))
-    return CUDA_ERROR_INVALID_VALUE;
-  auto* bytes = const_cast<std::byte*>(job.nextPayload().data());
-  std::array<void*, 5> buffer = {CU_LAUNCH_PARAM_BUFFER_POINTER, bytes, CU_LAUNCH_PARAM_BUFFER_SIZE, &size,
-                                 CU_LAUNCH_PARAM_END};
-  thread_local std::vector<void*> pointers;
-  pointers.clear();
-  if (!in.getAsBuffer()) {
-    for (const std::uint32_t offset : function->layout->offsets) pointers.push_back(bytes + offset);
+CUresult serve::launchTogether(Job& job) {
+  const auto in = job.body<wire::LaunchTogether>();
+  if (in.getParts().size() > kMaxGpus) return CUDA_ERROR_INVALID_VALUE;
+  std::deque<Arguments> arguments;
+  std::vector<CUDA_LAUNCH_PARAMS> launches;
+  for (const auto part : in.getParts()) {
+    FARGPU_LET(stream, job.find<CUstream>(part.getStream()));
+    FARGPU_LET(kernel, arguments.emplace_back().bind(job, part.getLaunch().getFunction(),
+                                                     wire::asBytes(part.getArguments()), false));
+    const CUlaunchConfig each = configOf(part.getLaunch(), stream);
+    launches.push_back({static_cast<CUfunction>(kernel.handle), each.gridDimX, each.gridDimY, each.gridDimZ,
+                        each.blockDimX, each.blockDimY, each.blockDimZ, each.sharedMemBytes, stream,
+                        arguments.back().parameters()});
   }
-  void** parameters = pointers.empty() ? nullptr : pointers.data();
-  void** extra = in.getAsBuffer() ? buffer.data() : nullptr;
-
-  const auto handle = static_cast<CUfunction>(function->handle);
-  const CUlaunchConfig config{in.getGridX(),
-                              in.getGridY(),
-                              in.getGridZ(),
-                              in.getBlockX(),
-                              in.getBlockY(),
-                              in.getBlockZ(),
-                              in.getSharedBytes(),
-                              stream,
-                              attributes.empty() ? nullptr : attributes.data(),
-                              static_cast<unsigned>(attributes.size())};
-  return job.driver().cuLaunchKernelEx(&config, handle, parameters, extra);
+  return job.driver().cuLaunchCooperativeKernelMultiDevice(launches.data(), launches.size(), in.getFlags());
 }
 
 CUresult serve::record(Job& job) {
   const auto in = job.body<wire::Record>();
   FARGPU_LET(stream, job.stream());
   FARGPU_LET(event, job.find<CUevent>(in.getEvent()));
-  return job.session().completions.record(job.header(), in.getEvent(), event, stream, in.getFlags());
+  return job.session().completions.record(job.ownersHeader(), in.getEvent(), event, stream, in.getFlags(),
+                                          !in.getUnwatched());
 }
 
 }  // namespace fargpu::worker

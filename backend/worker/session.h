@@ -2,32 +2,25 @@
 
 #include "backend/worker/completions.h"
 #include "backend/worker/device_output.h"
+#include "backend/worker/handle_broker.h"
 #include "backend/worker/nvml.h"
+#include "backend/worker/objects.h"
 #include "backend/worker/quota.h"
-#include "transport/wire/object_table.h"
 
 namespace fargpu::worker {
 
-// Where a kernel's parameters lie in its argument bytes.
-struct Layout {
-  std::vector<std::uint32_t> offsets, sizes;
-  std::size_t bytes = 0;
-};
-
-// What one of the program's ids stands for.
-struct Object {
-  wire::ObjectKind kind{};
-  void* handle = nullptr;
-  CUdevice primaryOf = CU_DEVICE_INVALID;  // For a primary context.
-  GpuUsage* usage = nullptr;               // For any context.
-  std::shared_ptr<const Layout> layout;    // For a function or kernel.
-  std::shared_ptr<const void> image;       // For a module that the driver may go on linking from our copy.
-};
-
 struct Allocation {
+  enum class Kind : std::uint8_t {
+    kFreeable,
+    kFixed,   // A module's variable, a mirror, or another process's memory.
+    kGraph,   // Has these addresses again at each launch.
+    kMapped,  // By cuMemMap.
+  };
+
+  Kind kind = Kind::kFreeable;
   wire::Id context = 0;
-  GpuUsage* usage = nullptr;
-  wire::Id module = 0;  // For a module's variable, which is neither charged nor freed.
+  wire::Id owner = 0;  // A variable's module, or a mapping's allocation.
+  std::shared_ptr<Counted> counted;
 };
 
 // All that a worker keeps for its one program.
@@ -40,7 +33,9 @@ struct Session {
         endpoint(rings),
         outbox(rings),
         output(outbox),
-        completions(loaded, outbox, output),
+        gates(rings),
+        mirrors(loaded, outbox),
+        completions(loaded, outbox, output, gates, mirrors),
         quota(given.memoryLimit) {}
 
   const Driver& driver;
@@ -50,13 +45,17 @@ struct Session {
   Endpoint& endpoint;
   Outbox outbox;
   DeviceOutput output;
+  Gates gates;
+  Mirrors mirrors;
   Completions completions;
+  HandleBroker broker;
   Quota quota;
 
-  std::mutex mutex;  // Guards the next three. Never held across a driver call.
-  wire::ObjectTable<Object> objects;
+  std::mutex mutex;  // Guards the next four. Never held across a driver call.
+  Objects objects;
   RangeMap<Allocation> memory;
   std::vector<GpuUsage*> usageByOrdinal;
+  wire::Span window;
 
   // A thread's idea of its current context is good only while this stays the same.
   std::atomic<std::uint64_t> contextsClosed = 0;

@@ -21,6 +21,7 @@ inline constexpr std::size_t kMaxSessionsForName = 256;
 struct Gpu {
   std::array<char, 256> name{};
   std::array<char, 48> uuid{};  // As CUDA_VISIBLE_DEVICES spells it.
+  std::array<char, 32> busId{};
 };
 
 struct Gpus {

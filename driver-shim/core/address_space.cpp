@@ -3,19 +3,16 @@
 #include <unistd.h>
 
 #include "transport/base/mapping.h"
+#include "transport/wire/messages.h"
 
 namespace fargpu::shim {
 namespace {
 
 constexpr std::uint64_t kFirstWindow = 128 * kGiB;  // Above where NVIDIA's driver starts its own reservations.
 constexpr unsigned kWindowsIn39Bits = 5;
+constexpr std::uint64_t kAliasAlignment = 4 * kKiB;
 
 std::size_t pageBytes() { return ::getpagesize(); }
-
-bool remap(std::uint64_t address, std::size_t size, int protection, int flags) {
-  return ::mmap(reinterpret_cast<void*>(address), size, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | flags, -1,
-                0) != MAP_FAILED;
-}
 
 }  // namespace
 
@@ -51,29 +48,44 @@ bool AddressSpace::reserve(std::uint64_t address, std::uint64_t size) {
 
 void AddressSpace::add(std::uint64_t address, std::uint64_t size, Block block) {
   block.serial = ++serial_;
-  blocks_.insert(address, size, block);
+  if (block.pinned()) ++pinnedBlocks_;
+  blocks_.insert(address, size, std::move(block));
 }
 
-CuResult<void*> AddressSpace::allocatePinned(std::size_t size, Block block) {
-  const std::size_t mapped = roundUp(size, pageBytes());
-  const auto address = size <= kWindowBytes ? windowSpace_.take(mapped) : std::nullopt;
+void AddressSpace::reserveAndAdd(std::uint64_t address, std::uint64_t size, Block block) {
+  block.clashes = !reserve(address, size);
+  add(address, size, std::move(block));
+}
+
+CuResult<std::uint64_t> AddressSpace::takeFromWindow(std::size_t size, bool backed, std::size_t alignment) {
+  if (size > kWindowBytes) return CUDA_ERROR_OUT_OF_MEMORY;
+  const std::size_t taken = roundUp(size, wire::kWindowGranule);
+  const auto address = alignment != 0 ? windowSpace_.takeAligned(taken, alignment) : windowSpace_.take(taken);
   if (!address) return CUDA_ERROR_OUT_OF_MEMORY;
-  ++pinnedBlocks_;
-  if (!remap(*address, mapped, PROT_READ | PROT_WRITE, 0)) {
-    releasePinned({*address, size, block});
+  if (!backed) return *address;
+  if (!remap(*address, taken, PROT_READ | PROT_WRITE)) {
+    giveToWindow(*address, size);
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
-  void* data = reinterpret_cast<void*>(*address);
-  ::madvise(data, mapped, MADV_HUGEPAGE);
-  add(*address, size, block);
-  return data;
+  if (taken >= 2 * kMiB) ::madvise(reinterpret_cast<void*>(*address), taken, MADV_HUGEPAGE);
+  return *address;
+}
+
+CuResult<std::uint64_t> AddressSpace::takeAlias(std::uint64_t host, std::size_t size) {
+  const std::uint64_t skew = host % kAliasAlignment;
+  FARGPU_LET(address, takeFromWindow(std::min(size, kWindowBytes + 1) + skew, false));
+  return address + skew;
+}
+
+void AddressSpace::giveToWindow(std::uint64_t address, std::size_t size) {
+  const std::uint64_t skew = address % wire::kWindowGranule, taken = roundUp(size + skew, wire::kWindowGranule);
+  if (remap(address - skew, taken, PROT_NONE)) windowSpace_.give(address - skew, taken);
 }
 
 void AddressSpace::releasePinned(const Range& range) {
-  if (range.value.kind != Block::Kind::kPinned) return;
+  if (!range.value.pinned()) return;
   --pinnedBlocks_;
-  const std::size_t mapped = roundUp(range.size, pageBytes());
-  if (remap(range.base, mapped, PROT_NONE, MAP_NORESERVE)) windowSpace_.give(range.base, mapped);
+  if (range.value.kind != Block::Kind::kRegistered) giveToWindow(range.base, range.size);
 }
 
 void AddressSpace::remove(const Range& range) {
@@ -90,13 +102,40 @@ void AddressSpace::removeOwnedBy(Id owner) {
 }
 
 const AddressSpace::Range* AddressSpace::findPinned(const void* address, std::size_t size) const {
-  const Range* range = find(reinterpret_cast<std::uint64_t>(address), size);
-  return range != nullptr && range->value.kind == Block::Kind::kPinned ? range : nullptr;
+  const Range* range = blocks_.find(reinterpret_cast<std::uint64_t>(address), size);
+  return range != nullptr && range->value.pinned() ? range : nullptr;
 }
 
-const AddressSpace::Range* AddressSpace::findDevice(CUdeviceptr address, std::size_t size) const {
-  const Range* range = find(address, size);
-  return range != nullptr && range->value.kind != Block::Kind::kPinned ? range : nullptr;
+const AddressSpace::Range* AddressSpace::findWhole(std::uint64_t address, std::size_t size) const {
+  return blocks_.findAcross(address, size, [](const Block& a, const Block& b) {
+    return a.kind == b.kind && (a.kind == Block::Kind::kMapped || a.kind == Block::Kind::kGraph);
+  });
+}
+
+void AddressSpace::findUnexposed(Bytes words, std::vector<std::uint64_t>& found) const {
+  if (!hasPinned()) return;
+  for (std::size_t at = 0; at + sizeof(std::uint64_t) <= words.size(); at += sizeof(std::uint64_t)) {
+    const auto word = loadAt<std::uint64_t>(&words[at]);
+    if (!inWindow(word)) [[likely]]
+      continue;
+    for (const std::uint64_t address : {word, word - 1}) {  // It may point just past the end.
+      const Range* range = blocks_.find(address);
+      if (range == nullptr) continue;
+      if (range->value.pinned() && !range->value.exposed && (found.empty() || found.back() != range->base))
+        found.push_back(range->base);
+      break;
+    }
+  }
+}
+
+std::uint64_t AddressSpace::across(std::uint64_t address, Block::Kind from) const {
+  const Range* range = blocks_.find(address);
+  return range != nullptr && range->value.kind == from ? range->value.counterpart + (address - range->base) : address;
+}
+
+bool isMapped(std::uint64_t address, std::size_t size) {
+  const std::uint64_t skew = address % pageBytes();
+  return size <= SIZE_MAX - skew && ::msync(reinterpret_cast<void*>(address - skew), size + skew, MS_ASYNC) == 0;
 }
 
 }  // namespace fargpu::shim

@@ -45,6 +45,20 @@ CuResult<Ref<Stream>> Call::stream(CUstream handle) {
   return find(handleOf<CUstream>(own));
 }
 
+// The worker's captures are all relaxed, since its threads are not the program's. So the modes are enforced here.
+CUresult Call::refuseDuringCapture() {
+  CUresult result = CUDA_SUCCESS;
+  for (const Ref<Capture>& capture : std::vector(client().captures)) {
+    const bool forbids = capture->thread == &thread_ ? capture->mode != CU_STREAM_CAPTURE_MODE_RELAXED
+                                                     : capture->mode == CU_STREAM_CAPTURE_MODE_GLOBAL &&
+                                                           thread_.captureMode == CU_STREAM_CAPTURE_MODE_GLOBAL;
+    if (!forbids || thread_.captureMode == CU_STREAM_CAPTURE_MODE_RELAXED) continue;
+    remote::cuStreamQuery(*this, handleOf<CUstream>(capture->origin));  // Illegal too, so the driver invalidates it.
+    result = CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  }
+  return result;
+}
+
 void copyText(char* place, int room, std::string_view text) { place[text.copy(place, room - 1)] = '\0'; }
 
 CUresult checkName(const char* name) {

@@ -18,6 +18,7 @@ class Call {
   CUresult admit() const;
 
   std::uint16_t function() const { return entry_.function; }
+  bool perThread() const { return entry_.perThread; }
   Process& process() const { return process_; }
   Client& client() const { return *process_.client; }
   Session& session() const { return client().session; }
@@ -35,9 +36,17 @@ class Call {
 
   template <typename Handle>
   CuResult<RefTo<Handle>> find(Handle handle) const {
-    RefTo<Handle> object = client().find<Handle>(idOf(handle));
+    RefTo<Handle> object = client().find<Handle>(client().idBehind(handle));
     if (!object) return wire::kBadHandle<Handle>;
     return object;
+  }
+
+  // The worker checks those of which we keep nothing.
+  template <typename Handle>
+  CuResult<Id> idFor(Handle handle) const {
+    const Id id = client().idBehind(handle);
+    if constexpr (wire::keptByClient(wire::KindOf<Handle>::value)) FARGPU_TRY(find(handle));
+    return id != 0 ? CuResult<Id>(id) : wire::kBadHandle<Handle>;
   }
 
   // Also resolves the default streams. Its context is fit for work.
@@ -48,6 +57,7 @@ class Call {
   CUresult await(Ready&& ready) {
     if (ready()) return CUDA_SUCCESS;
     ++roundTrips;
+    FARGPU_CHECK(client().mirrors.flush(*this));
     return session().await(lock_, ready);
   }
 
@@ -59,9 +69,23 @@ class Call {
     return body();
   }
 
+  // Runs `body` with another context current.
+  template <typename Body>
+  auto within(const Context& context, Body&& body) {
+    thread_.contexts.push_back(context.id);
+    const auto pop = kj::defer([&] { thread_.contexts.pop_back(); });
+    return body();
+  }
+
+  // For a call that CUDA forbids while some captures are open, and that spoils them if it is tried.
+  CUresult checkUnsafeCall() { return client().captures.empty() ? CUDA_SUCCESS : refuseDuringCapture(); }
+
   unsigned roundTrips = 0;
+  bool waits = false;  // Its requests follow all others in their context, and wait for the driver's verdict.
 
  private:
+  CUresult refuseDuringCapture();
+
   Entry entry_;
   Process& process_;
   Thread& thread_ = Thread::get();

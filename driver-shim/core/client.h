@@ -2,7 +2,8 @@
 
 #include <optional>
 
-#include "driver-shim/core/address_space.h"
+#include "driver-shim/core/callbacks.h"
+#include "driver-shim/core/mirrors.h"
 #include "driver-shim/core/session.h"
 #include "transport/wire/object_table.h"
 
@@ -14,6 +15,7 @@ struct Device {
   std::size_t memory = 0;
   std::vector<std::optional<int>> attributes;
   Ref<Context> primary;
+  Id pool = 0;  // That the program has chosen in place of the default.
 
   int attribute(CUdevice_attribute which) const {
     const auto index = static_cast<std::size_t>(which);
@@ -37,8 +39,34 @@ class Client final : private Session::Listener {
     auto object = std::make_shared<typename ObjectOf<Handle>::type>();
     object->id = nextId();
     object->kind = wire::KindOf<Handle>::value;
-    object->context = std::move(context);
+    const bool shared = context && context->base && object->kind != ObjectKind::kStream;
+    object->context = shared ? context->base : std::move(context);
     return object;
+  }
+
+  // For a handle that the worker has numbered, and gave out in a call about `named`.
+  template <typename Handle>
+  Handle adopt(Id id, Id named) {
+    constexpr ObjectKind kKind = wire::KindOf<Handle>::value;
+    if constexpr (wire::numberedByWorker(kKind) && wire::keptByClient(kKind)) {
+      if (id != 0 && objects_.find(id) == nullptr) {
+        const auto object = std::make_shared<typename ObjectOf<Handle>::type>();
+        object->id = id;
+        object->kind = kKind;
+        const Ref<Object>* relative = objects_.find(named);
+        add(object, relative != nullptr ? wire::ownerFor(kKind, named, (*relative)->kind, objects_.ownerOf(named)) : 0);
+      }
+    }
+    return handleOf<Handle>(id);
+  }
+
+  // Unlike idOf(), this knows the graphs that go by the driver's own handles.
+  template <typename Handle>
+  Id idBehind(Handle handle) const {
+    if constexpr (std::is_same_v<Handle, CUgraphExec>) {
+      if (const auto found = deviceGraphs.find(handle); found != deviceGraphs.end()) return found->second;
+    }
+    return idOf(handle);
   }
 
   // It lasts no longer than its context and `parent`.
@@ -51,18 +79,43 @@ class Client final : private Session::Listener {
     return std::static_pointer_cast<typename ObjectOf<Handle>::type>(*object);
   }
 
-  // From now on the context answers `result`, if that is a sticky error.
-  void noteResult(Context& context, CUresult result) const;
+  // Any failure may have spoilt a capture. After a sticky one, the context answers nothing else.
+  void noteResult(Context& context, CUresult result);
+
+  void markOpen(const Ref<Context>& context);
+  void markClosed(Context& context);
 
   void erase(Id id) { objects_.erase(id); }
   void eraseChildren(Id id) { objects_.eraseChildren(id); }
+  Id ownerOf(Id id) const { return objects_.ownerOf(id); }
+  void giveTo(Id id, Id owner) { objects_.giveTo(id, owner); }
+
+  // Those of the outermost graph that holds this graph or node, or of this executable graph.
+  std::multimap<Id, Effect>& effectsOf(Id part);
+  void copyEffects(Id to, Id from) { effectsOf(to) = std::multimap(effectsOf(from)); }
+
+  // Whether unfinished work may be waiting for the program, which may yet write memory that later work reads.
+  bool waitsForHost() const { return callbacks.count(Callback::Kind::kHostFunction) > 0 || mirrors.waitsForHost(); }
+  bool anyBusy() const;
+  void entangle(std::initializer_list<CUcontext> handles);
+
+  // Whether we know, without asking, that the stream has finished all its work.
+  bool knownDone(const Stream& stream);
 
   Session session;
   AddressSpace memory;
+  Mirrors mirrors;
+  Callbacks callbacks;
+  Helper service{runService};
+  std::vector<Ref<Context>> openContexts;
+  std::vector<Ref<Capture>> captures;
+  std::map<const void*, Id> deviceGraphs;
+  std::map<Id, CUdevice> poolDevices;
   std::vector<Device> devices;
   int driverVersion = 0;
   std::vector<bool> hostCalls;  // By id: whether the host can run it.
   bool launchBlocking = false;
+  bool sharesMemory = false;  // With another process, which may look at it as soon as a blocking copy returns.
 
   StringMap<std::string> answers;  // Those that no setting changes.
   unsigned long long contextsOpened = 0;
@@ -75,7 +128,9 @@ class Client final : private Session::Listener {
   Id nextId();
   void queuedCallFailed(const wire::NoticeHeader& failure) override;
   void eventCompleted(wire::Completion completion, std::uint64_t bulkPosition) override;
+  void otherNotice(const wire::NoticeHeader& notice, Bytes body) override;
 
+  std::multimap<Id, Effect> effectsOfNothing_;
   wire::ObjectTable<Ref<Object>> objects_;
   Id lastId_ = 0;
 };

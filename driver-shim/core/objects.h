@@ -9,6 +9,7 @@
 
 #include "transport/wire/cuda_api.h"
 #include "transport/wire/frame.h"
+#include "transport/wire/patch.h"
 
 // The program's view of its CUDA objects. Handles are made here, from ids, so creating one need not wait.
 namespace fargpu::shim {
@@ -33,12 +34,49 @@ inline Id idOf(const void* handle) {
   return offset % 16 == 0 && offset / 16 <= UINT32_MAX ? static_cast<Id>(offset / 16) : 0;
 }
 
+struct Callback;
 struct Context;
+class JitOptions;
+struct Mirror;
 
 struct Object {
   Id id = 0;
   ObjectKind kind{};
-  Ref<Context> context;  // Null for contexts, libraries and kernels.
+  Ref<Context> context;  // Null unless it lives in one.
+};
+
+// Something that a graph or a stream operation does beyond the device, each time that it runs.
+struct Effect {
+  Ref<Mirror> mirror;  // It copies to or from `span` of this.
+  wire::Span span;
+  bool writes = false;
+  Ref<Callback> callback;
+  bool waitsForHost = false;  // What follows it may read what the program has yet to write.
+  bool needsVerdict = false;  // It uses events or allocates, so a launch is ordered with all calls and may fail.
+};
+
+// A graph, a node or an executable graph.
+struct GraphPart : Object {
+  std::multimap<Id, Effect> effects;  // By node; 0 if that is not known. Kept by the outermost graph.
+  bool launched = false;
+  void* driverHandle = nullptr;  // What the program knows it by, if device code may launch it.
+
+  // What a node's parameters point to once they have been asked for.
+  std::vector<std::byte> array;
+  std::vector<void*> pointers;
+  std::size_t arrayBytes = 0;
+  std::vector<CUgraph> bodies;
+};
+
+struct Capture {
+  cuuint64_t serial = 0;
+  Ref<GraphPart> graph;
+  bool ownsGraph = false;
+  Id origin = 0;
+  CUstreamCaptureMode mode{};
+  const void* thread = nullptr;
+  bool open = true;
+  bool doubtful = false;  // The driver may have invalidated it.
 };
 
 // Stands for the driver's own stream object in a private table. Its caller may read it, so it is real memory.
@@ -53,6 +91,12 @@ struct Stream : Object {
   std::uint64_t lastTicket = 0;  // Of the last request queued on it.
   bool busy = false;             // Whether it may have work that we have not seen finish.
   std::unique_ptr<StreamToken> token;
+
+  Ref<Capture> lastCapture;
+  std::vector<CUgraphNode> dependencies;  // As last reported to the program.
+  std::vector<CUgraphEdgeData> edges;
+
+  Capture* capture() const { return lastCapture && lastCapture->open ? lastCapture.get() : nullptr; }
 };
 
 struct Event : Object {
@@ -62,6 +106,9 @@ struct Event : Object {
   std::uint32_t ticket = 0;   // Of the last record.
   Id stream = 0;
   std::uint64_t bulkPosition = 0;  // Where the downloads that it follows end.
+
+  bool external = false;  // A graph or another process may record it, so only the driver knows its state.
+  Ref<Capture> capture;   // That its last record went into.
 };
 
 struct StoredValue {
@@ -80,11 +127,16 @@ struct Context : Object {
   unsigned flags = 0;
   bool primary = false;
   int retains = 0;
-  bool changing = false;  // A thread is opening or closing it.
+  int attachments = 0;
+  Ref<Context> base;  // The primary context that a green one is a share of, which owns all but its streams.
+  Id green = 0;
+  bool entangled = false;  // Other contexts or processes can see its work or add to it.
+  bool changing = false;   // A thread is opening or closing it.
   unsigned long long serial = 0;
   unsigned revision = 0;     // Counts the changes that outdate cached answers.
   Ref<Stream> legacyStream;  // Null unless it is open on the worker.
   std::map<void*, StoredValue> storage;
+  std::vector<Ref<Mirror>> arenas;  // Of small managed blocks.
 
   CUresult sticky = CUDA_SUCCESS;
   std::vector<Failure> failures;  // Of queued calls, not yet reported.
@@ -98,7 +150,8 @@ struct Context : Object {
   bool settledByQuery = false;
 
   bool open() const { return legacyStream != nullptr; }
-  bool idle() const { return busyStreams.empty() && orphanTicket == 0; }
+  bool idle() const { return busyStreams.empty() && orphanTicket == 0 && !entangled; }
+  Id ownerId() const { return base ? base->id : id; }
 
   // Whether a synchronisation would find nothing to wait for or to learn.
   bool quiet() const { return idle() && lastTicket <= settledTicket; }
@@ -155,6 +208,15 @@ struct Function : Object {
   std::map<Id, Id> functions;  // Of a kernel, by context.
 };
 
+struct GreenContext : Object {
+  Ref<Context> share;
+};
+
+struct Link : Object {
+  Ref<JitOptions> jit;
+  std::string image;
+};
+
 template <typename Handle>
 struct ObjectOf;
 #define FARGPU_OBJECT(Handle, Type) \
@@ -167,6 +229,11 @@ FARGPU_OBJECT(CUmodule, Module);
 FARGPU_OBJECT(CUlibrary, Module);
 FARGPU_OBJECT(CUfunction, Function);
 FARGPU_OBJECT(CUkernel, Function);
+FARGPU_OBJECT(CUgraph, GraphPart);
+FARGPU_OBJECT(CUgraphNode, GraphPart);
+FARGPU_OBJECT(CUgraphExec, GraphPart);
+FARGPU_OBJECT(CUgreenCtx, GreenContext);
+FARGPU_OBJECT(CUlinkState, Link);
 #undef FARGPU_OBJECT
 
 template <typename Handle>

@@ -8,7 +8,8 @@ namespace {
 using Header = wire::RequestHeader;
 
 constexpr std::size_t kMaxAnswers = 4096;  // For each kernel.
-constexpr unsigned kSharedRequests = 64;   // How long after a change of thread the session counts as shared.
+constexpr std::size_t kMaxHeldBytes = 256 * kKiB;
+constexpr unsigned kSharedRequests = 64;  // How long after a change of thread the session counts as shared.
 
 }  // namespace
 
@@ -18,7 +19,8 @@ Request::Request(Call& call, std::uint16_t id, Bytes payload)
       payload_(payload),
       status_(session_.awaitRoom(call.lock(), payload.size())),
       ticket_(session_.nextTicket()),
-      header_{.call = id, .ticket = ticket(), .payloadBytes = static_cast<std::uint32_t>(payload.size())} {
+      header_{.call = id, .ticket = ticket(), .payloadBytes = static_cast<std::uint32_t>(payload.size())},
+      fenced_(call.waits) {
   const std::vector<bool>& known = call.client().hostCalls;
   if (id < wire::kFirstMessage && (id >= known.size() || !known[id])) {
     status_ = unsupported(wire::catalog()[id].name, "the GPU host's driver or fargpu lacks it; upgrade them");
@@ -27,7 +29,10 @@ Request::Request(Call& call, std::uint16_t id, Bytes payload)
 
 Id Request::usesObject(const Object& object) {
   if (object.kind == ObjectKind::kStream) header_.stream = object.id;
-  if (object.kind == ObjectKind::kEvent) header_.events[header_.events[0] == 0 ? 0 : 1] = object.id;
+  if (object.kind == ObjectKind::kEvent) {
+    header_.events[header_.events[0] == 0 ? 0 : 1] = object.id;
+    fenced_ |= static_cast<const Event&>(object).external;  // The request that records it may not name it.
+  }
   if (!context_) context_ = object.context;
   return object.id;
 }
@@ -62,24 +67,30 @@ void Request::downloadsTo(const wire::Rows& destination) {
 CUresult Request::send() {
   FARGPU_CHECK(status_);
   Client& client = call_.client();
-  if (!context_) context_ = call_.currentContext();
+  const bool urgent = header_.has(Header::kUrgent), waited = header_.has(Header::kWaited);
+  if (!context_ && !urgent) context_ = call_.currentContext();
   if (context_ && context_->open()) header_.context = context_->id;
 
-  const void* previous = std::exchange(client.lastCaller, &call_.thread());
-  if (previous != nullptr && previous != client.lastCaller) client.sharedFor = kSharedRequests;
-  if (client.sharedFor > 0) {
-    --client.sharedFor;
-    header_.flags |= Header::kShared;
+  if (!urgent) {
+    const void* previous = std::exchange(client.lastCaller, &call_.thread());
+    if (previous != nullptr && previous != client.lastCaller) client.sharedFor = kSharedRequests;
+    const bool answersCallbacks = client.waitsForHost() || client.callbacks.count(Callback::Kind::kUpload) > 0;
+    if (client.sharedFor > 0 || answersCallbacks) header_.flags |= Header::kShared;
+    if (client.sharedFor > 0) --client.sharedFor;
+    if (context_ && !waited) context_->lastTicket = ticket_;
   }
+  settlesContext_ = !stream_ && header_.has(Header::kBarrier);
+  if (fenced_ && !urgent) barrier();
 
   const bool bulk = wire::laneFor(payload_.size()) == kBulkLane;
   const Bytes body = encoded();
   header_.bodyBytes = static_cast<std::uint32_t>(body.size());
   if (download_.width != 0) session_.downloads().expect(ticket(), download_);
-  if (context_ && !header_.has(Header::kWaited)) context_->lastTicket = ticket_;
   noteWork(ticket_);
   session_.send(header_, body, payload_);
   encoder_.reset();
+  if (session_.holding() && !urgent && (waited || bulk || session_.heldBytes() > kMaxHeldBytes))
+    FARGPU_CHECK(client.mirrors.flush(call_));
   return bulk ? session_.sendBulk(call_.lock(), payload_) : CUDA_SUCCESS;
 }
 
@@ -91,7 +102,16 @@ void Request::noteWork(std::uint64_t ticket) {
 }
 
 // Under congestion the thread that caused it waits, as it would in a full driver queue, and others go on.
-CUresult Request::queue() { return call_.client().launchBlocking || session_.congested() ? ask() : send(); }
+// The driver refuses work in a capture that has been spoilt, and in the legacy stream during some captures.
+bool Request::needsVerdict() const {
+  const Client& client = call_.client();
+  if (header_.has(Header::kUrgent)) return false;
+  if (fenced_ || client.launchBlocking || session_.congested()) return true;
+  if (client.captures.empty() || !stream_) return false;
+  return stream_->id == 0 || (stream_->capture() != nullptr && stream_->capture()->doubtful);
+}
+
+CUresult Request::queue() { return needsVerdict() ? ask() : send(); }
 
 CUresult Request::awaitReply() {
   const Observer& observer = call_.process().observer;
@@ -125,7 +145,7 @@ CUresult Request::ask() {
   call_.client().noteResult(*context_, result);
   if (result != CUDA_SUCCESS || !observes) return result;
 
-  if (!stream_ && !header_.has(Header::kBarrier)) return result;  // It waited for an event.
+  if (!stream_ && !settlesContext_) return result;  // It waited for an event.
   context_->settle(stream_.get(), ticket_);
   return context_->takeFailure(stream_.get());
 }
@@ -139,7 +159,7 @@ CUresult Request::askOnce() {
 
   StringMap<std::string>& answers = code_ ? code_->answers : call_.client().answers;
   if (auto known = answers.find(question); known != answers.end()) {
-    reply_.body = std::vector<capnp::word>(known->second.size() / sizeof(capnp::word));
+    reply_.body.resize(known->second.size() / sizeof(capnp::word));
     copyBytes(reply_.body.data(), std::as_bytes(std::span(known->second)));
     return CUDA_SUCCESS;
   }

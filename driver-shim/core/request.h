@@ -27,6 +27,7 @@ class Request {
 
   void barrier() { header_.flags |= wire::RequestHeader::kBarrier; }
   void barrierForEveryContext() { header_.flags |= wire::RequestHeader::kBarrier | wire::RequestHeader::kEveryContext; }
+  void urgent() { header_.flags |= wire::RequestHeader::kUrgent; }
   void observes() { header_.flags |= wire::RequestHeader::kObserves; }
 
   // Leaves the stream as idle as it was: the request waits for its own work, on the worker.
@@ -53,6 +54,7 @@ class Request {
  private:
   Id usesObject(const Object& object);
   Bytes encoded() { return encoder_ ? encoder_->bytes() : Bytes{}; }
+  bool needsVerdict() const;
   CUresult send();
   CUresult awaitReply();
   void noteWork(std::uint64_t ticket);
@@ -67,6 +69,8 @@ class Request {
   Ref<Stream> stream_;
   Ref<Code> code_;
   bool addsWork_ = true;
+  bool settlesContext_ = false;
+  bool fenced_;
   wire::Rows download_;
   std::optional<wire::Encoder> encoder_;
   Session::Reply reply_;

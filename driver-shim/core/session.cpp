@@ -1,8 +1,6 @@
 #include "driver-shim/core/session.h"
 
-#include <csignal>
 #include <cstdio>
-#include <thread>
 
 #include "transport/base/log.h"
 #include "transport/wire/door.h"
@@ -23,10 +21,10 @@ Result<std::unique_ptr<Endpoint>> Session::openEndpoint() {
   return std::make_unique<Endpoint>(std::move(channel), std::move(entry.fds[1]), std::move(entry.fds[2]));
 }
 
-void Session::sleep(Lock& lock, std::uint64_t seen) {
+void Session::sleep(Lock& lock, std::uint64_t seen, Clock::duration limit) {
   ++waiters_;
   lock.unlock();
-  endpoint_->awaitChange(seen);
+  endpoint_->awaitChange(seen, limit);
   lock.lock();
   --waiters_;
 }
@@ -75,14 +73,25 @@ void Session::readLane(LaneIndex lane) {
   }
 }
 
+void Session::takeReply(const wire::NoticeHeader& notice, Bytes body) {
+  const auto waiting = replies_.find(notice.ticket);
+  if (waiting == replies_.end()) throw wire::Malformed("a reply answers no request");
+  Reply& reply = *waiting->second;
+  const std::size_t before = reply.body.size();
+  if (before * sizeof(capnp::word) > wire::kMaxReplyBytes) throw wire::Malformed("a reply is too large");
+  reply.body.resize(before + wire::padded(body.size()) / sizeof(capnp::word));
+  copyBytes(reply.body.data() + before, body);
+  if (notice.kind == Kind::kReplyPart) return;
+  reply.header = notice;
+  reply.arrived = true;
+  replies_.erase(waiting);
+}
+
 void Session::handle(const wire::NoticeHeader& notice, Bytes body) {
   switch (notice.kind) {
-    case Kind::kReply: {
-      auto waiting = replies_.extract(notice.ticket);
-      if (!waiting) throw wire::Malformed("a reply answers no request");
-      *waiting.mapped() = {true, notice, std::vector<capnp::word>(wire::padded(body.size()) / sizeof(capnp::word))};
-      return copyBytes(waiting.mapped()->body.data(), body);
-    }
+    case Kind::kReply:
+    case Kind::kReplyPart:
+      return takeReply(notice, body);
     case Kind::kFailure:
       downloads_.cancel(notice.ticket);
       return listener_.queuedCallFailed(notice);
@@ -105,8 +114,9 @@ void Session::handle(const wire::NoticeHeader& notice, Bytes body) {
     case Kind::kFarewell:
       return lose("the GPU host ended the session: " +
                   std::string(reinterpret_cast<const char*>(body.data()), body.size()));
+    default:
+      return listener_.otherNotice(notice, body);
   }
-  throw wire::Malformed("a notice is of no known kind");
 }
 
 CUresult Session::awaitRoom(Lock& lock, std::size_t payloadBytes) {
@@ -120,17 +130,32 @@ CUresult Session::awaitRoom(Lock& lock, std::size_t payloadBytes) {
 
 void Session::send(const wire::RequestHeader& header, Bytes body, Bytes payload) {
   Port& port = (*endpoint_)[kControlLane];
-  std::byte* frame = port.space().data();
+  const bool held = holding_ && !header.has(wire::RequestHeader::kUrgent);
+  if (held) held_.resize(held_.size() + header.frameBytes());
+  std::byte* frame = held ? &held_[held_.size() - header.frameBytes()] : port.space().data();
   copyBytes(frame, bytesOf(header));
   copyBytes(frame + sizeof header, body);
   copyBytes(frame + sizeof header + body.size(), payload.first(header.inlineBytes()));
-  port.commit(header.frameBytes());
+  if (!held) port.commit(header.frameBytes());
+  if (wire::laneFor(payload.size()) == kBulkLane) bulkLaneTaken_ = true;
   ++sent_;
+}
+
+// Whole frames go in, since urgent ones may come between them.
+CUresult Session::sendHeld(Lock& lock, Bytes frames) {
+  Port& port = (*endpoint_)[kControlLane];
+  while (!frames.empty()) {
+    const Bytes frame = frames.first(loadAt<wire::RequestHeader>(frames.data()).frameBytes());
+    FARGPU_CHECK(await(lock, [&] { return port.space().size() >= frame.size(); }));
+    copyBytes(port.space().data(), frame);
+    port.commit(frame.size());
+    frames = frames.subspan(frame.size());
+  }
+  return CUDA_SUCCESS;
 }
 
 CUresult Session::sendBulk(Lock& lock, Bytes payload) {
   Port& port = (*endpoint_)[kBulkLane];
-  bulkLaneTaken_ = true;
   while (!payload.empty()) {
     const Bytes chunk = payload.first(std::min(payload.size(), wire::kChunkBytes));
     FARGPU_CHECK(await(lock, [&] { return port.space().size() >= chunk.size(); }));
@@ -143,33 +168,6 @@ CUresult Session::sendBulk(Lock& lock, Bytes payload) {
   bulkLaneTaken_ = false;
   endpoint_->notify();
   return CUDA_SUCCESS;
-}
-
-void Session::serveDownloads(std::mutex& mutex) {
-  serviceWanted_.notify_one();
-  if (serviceStarted_) return;
-  // The thread inherits our mask, and must never run one of the program's handlers.
-  sigset_t all, before;
-  ::sigfillset(&all);
-  ::pthread_sigmask(SIG_SETMASK, &all, &before);
-  const auto restore = kj::defer([&] { ::pthread_sigmask(SIG_SETMASK, &before, nullptr); });
-  std::thread([this, &mutex] { runService(mutex); }).detach();
-  serviceStarted_ = true;
-}
-
-void Session::runService(std::mutex& mutex) {
-  try {
-    for (Lock lock(mutex); !lost_;) {
-      const std::uint64_t sentBefore = sent_;
-      lock.unlock();
-      std::this_thread::sleep_for(1ms);  // Most programs wait for their download themselves, and sooner.
-      lock.lock();
-      if (waiters_ == 0) await(lock, [&] { return waiters_ > 0 || downloads_.empty(); });
-      if (sent_ == sentBefore) serviceWanted_.wait(lock, [&] { return !downloads_.empty(); });
-    }
-  } catch (const std::exception& problem) {
-    endpoint_->channel().fail(problem.what());
-  }
 }
 
 void Session::abandon() {

@@ -2,7 +2,6 @@
 
 #include <capnp/common.h>
 
-#include <condition_variable>
 #include <memory>
 #include <mutex>
 #include <unordered_map>
@@ -27,7 +26,7 @@ class Session {
   struct Reply {
     bool arrived = false;
     wire::NoticeHeader header;
-    std::vector<capnp::word> body;
+    std::vector<std::uint64_t> body;
   };
 
   // Hears of what the worker reports unasked.
@@ -36,24 +35,31 @@ class Session {
     virtual ~Listener() = default;
     virtual void queuedCallFailed(const wire::NoticeHeader& failure) = 0;
     virtual void eventCompleted(wire::Completion completion, std::uint64_t bulkPosition) = 0;
+    virtual void otherNotice(const wire::NoticeHeader&, Bytes) {
+      throw wire::Malformed("a notice is of no known kind");
+    }
   };
 
   static Result<std::unique_ptr<Endpoint>> openEndpoint();
   Session(std::unique_ptr<Endpoint> endpoint, Listener& listener)
       : endpoint_(std::move(endpoint)), listener_(listener) {}
 
-  // Releases `lock` until `ready()` holds, or the session is lost.
+  // Releases `lock` until `ready()` holds, or the session is lost. It is tested at least once in each `interval`.
   template <typename Ready>
-  CUresult await(Lock& lock, Ready&& ready) {
+  CUresult await(Lock& lock, Ready&& ready, Clock::duration interval = Endpoint::kLongestSleep) {
     if (!lost() && ready()) return CUDA_SUCCESS;
     for (;;) {
       const std::uint64_t seen = endpoint_->epoch();
       readNotices();
       if (ready()) return CUDA_SUCCESS;
       if (lost_) return kSessionLost;
-      sleep(lock, seen);
+      sleep(lock, seen, interval);
     }
   }
+
+  // Makes those who wait test their conditions again.
+  void notify() { endpoint_->notify(); }
+  bool hasWaiters() const { return waiters_ > 0; }
 
   // For programs that poll: reads what has come, after giving the relay a turn on the processor.
   void poll(Lock& lock);
@@ -69,15 +75,19 @@ class Session {
   void send(const wire::RequestHeader& header, Bytes body, Bytes payload);
   CUresult sendBulk(Lock& lock, Bytes payload);
 
+  // While the session is holding, all but urgent requests are kept back, so that patches can be sent ahead of them.
+  void setHolding(bool holding) { holding_ = holding; }
+  bool holding() const { return holding_; }
+  std::size_t heldBytes() const { return held_.size(); }
+  std::vector<std::byte> takeHeld() { return std::exchange(held_, {}); }
+  CUresult sendHeld(Lock& lock, Bytes frames);
+
   // `reply` is filled in by whichever thread reads it, until it is forgotten.
   void expect(std::uint32_t ticket, Reply& reply) { replies_[ticket] = &reply; }
   void forget(std::uint32_t ticket) { replies_.erase(ticket); }
   bool delivered(std::uint64_t bulkPosition) { return (*endpoint_)[kBulkLane].consumed() >= bulkPosition; }
 
   Downloads& downloads() { return downloads_; }
-
-  // Has downloads read even while no thread of the program is in a call.
-  void serveDownloads(std::mutex& mutex);
 
   std::uint64_t bytesSent() { return (*endpoint_)[kControlLane].written() + (*endpoint_)[kBulkLane].written(); }
   std::uint64_t bytesReceived() { return (*endpoint_)[kControlLane].consumed() + (*endpoint_)[kBulkLane].consumed(); }
@@ -86,10 +96,10 @@ class Session {
   void abandon();
 
  private:
-  void sleep(Lock& lock, std::uint64_t seen);
+  void sleep(Lock& lock, std::uint64_t seen, Clock::duration limit);
+  void takeReply(const wire::NoticeHeader& notice, Bytes body);
   void readLane(LaneIndex lane);
   void handle(const wire::NoticeHeader& notice, Bytes body);
-  void runService(std::mutex& mutex);
 
   std::unique_ptr<Endpoint> endpoint_;
   Listener& listener_;
@@ -102,8 +112,8 @@ class Session {
   bool congested_ = false;
   int waiters_ = 0;
   Clock::time_point nextLivenessCheck_;
-  bool serviceStarted_ = false;
-  std::condition_variable serviceWanted_;
+  bool holding_ = false;
+  std::vector<std::byte> held_;
 };
 
 }  // namespace fargpu::shim

@@ -1,5 +1,6 @@
 #include "driver-shim/core/transfer.h"
 
+#include "api/entries.h"
 #include "driver-shim/core/request.h"
 
 namespace fargpu::shim {
@@ -12,8 +13,15 @@ constexpr std::size_t kPieceBytes = 16 * kMiB;
 
 enum class Ending : std::uint8_t { kNone, kOnWorker, kHere };
 
+// A kernel may follow any address that reaches device memory.
+CUresult exposePointers(Call& call, Bytes bytes, std::uint64_t destination) {
+  const std::size_t skew = (8 - destination % 8) % 8;
+  return call.client().mirrors.expose(call, bytes.subspan(std::min(skew, bytes.size())));
+}
+
 CUresult uploadPiece(Call& call, const Ref<Stream>& stream, const Rows& to, std::size_t offset, Bytes piece,
                      Return when, Ending ending) {
+  FARGPU_CHECK(exposePointers(call, piece, to.address + offset));
   Request request(call, wire::Message::UPLOAD, piece);
   auto body = request.body<wire::Upload>();
   wire::write(body.initTo(), to);
@@ -37,25 +45,57 @@ Bytes pieceOf(const Rows& rows, std::size_t offset, std::size_t size, std::vecto
 
 CUresult checkDevice(Call& call, const Rows& rows) {
   const auto extent = rows.extent();
-  return extent && call.client().memory.findDevice(rows.address, *extent) != nullptr ? CUDA_SUCCESS
-                                                                                     : CUDA_ERROR_INVALID_VALUE;
+  const bool known = extent && (rows.array != 0 || call.client().memory.findWhole(rows.address, *extent) != nullptr ||
+                                call.client().mirrors.find(rows.address) != nullptr);
+  return known ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
 // CUDA refuses a host range that holds device memory, or runs off the end of a pinned block.
 CUresult checkHost(Call& call, const Rows& rows) {
   const auto extent = rows.extent();
   if (rows.address == 0 || !extent) return CUDA_ERROR_INVALID_VALUE;
-  const AddressSpace& memory = call.client().memory;
+  AddressSpace& memory = call.client().memory;
   const auto* known = memory.find(rows.address);
   const bool fits = known == nullptr || known->value.clashes ||
-                    memory.findPinned(reinterpret_cast<void*>(rows.address), *extent) != nullptr;
+                    (known->value.onHost() && memory.find(rows.address, *extent) != nullptr);
   return fits ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+void sendDeferred(Call& call, std::uint64_t gate, const Rows& from, std::size_t offset, std::size_t size) {
+  std::vector<std::byte> packed;
+  for (std::size_t done = 0; done < size; done += wire::kMaxInlinePayload) {
+    const Bytes piece = pieceOf(from, offset + done, std::min(wire::kMaxInlinePayload, size - done), packed);
+    Request request(call, wire::Message::RESUME, piece);  // The bulk lane may be held up behind this very copy.
+    auto body = request.body<wire::Resume>();
+    body.setGate(gate);
+    body.setOffset(done);
+    body.setMore(true);
+    request.urgent();
+    if (request.queue() != CUDA_SUCCESS) return;
+  }
 }
 
 }  // namespace
 
 CUresult awaitDownloadsInto(Call& call, const Rows& rows) {
   return call.await([&] { return !call.session().downloads().overlap(rows); });
+}
+
+CUresult awaitStream(Call& call, CUstream handle) {
+  FARGPU_LET(stream, call.stream(handle));
+  Context& context = *stream->context;
+  if (call.client().knownDone(*stream) && !context.settledByQuery) return context.takeFailure(stream.get());
+  return remote::cuStreamSynchronize(call, handle);
+}
+
+// Synchronising a context would spoil its captures. If the session is lost, nothing more will be written.
+CUresult awaitUsersOf(Call& call, Id context, const Rows& host) {
+  Client& client = call.client();
+  const bool capturing = !client.captures.empty();
+  const CUresult result = capturing ? CUDA_SUCCESS : front::cuCtxSynchronize_v2(call, handleOf<CUcontext>(context));
+  awaitDownloadsInto(call, host);
+  call.await([&] { return !client.callbacks.reads({host.address, host.width}); });
+  return result;
 }
 
 CUresult upload(Call& call, const Ref<Stream>& stream, const Rows& to, const Rows& from, Return when) {
@@ -65,9 +105,9 @@ CUresult upload(Call& call, const Ref<Stream>& stream, const Rows& to, const Row
 
   // A blocking copy tells the program that earlier work is done. With none outstanding there is nothing to tell, and
   // it is enough that the worker finishes the copy before it goes on.
-  const Ending ending = when != Return::kWhenDone ? Ending::kNone
-                        : stream->context->idle() ? Ending::kOnWorker
-                                                  : Ending::kHere;
+  const Ending ending = when != Return::kWhenDone                                ? Ending::kNone
+                        : stream->context->idle() && !call.client().sharesMemory ? Ending::kOnWorker
+                                                                                 : Ending::kHere;
   const std::size_t size = from.bytes();
   std::vector<std::byte> packed;
   if (wire::laneFor(size) == kControlLane)
@@ -77,6 +117,34 @@ CUresult upload(Call& call, const Ref<Stream>& stream, const Rows& to, const Row
     FARGPU_CHECK(uploadPiece(call, stream, to, done, piece, when, Ending::kNone));
   }
   return ending == Ending::kNone ? CUDA_SUCCESS : uploadPiece(call, stream, to, size, {}, when, ending);
+}
+
+CUresult uploadInOrder(Call& call, const Ref<Stream>& stream, const Rows& to, const Rows& from) {
+  FARGPU_CHECK(checkDevice(call, to));
+  FARGPU_CHECK(checkHost(call, from));
+  Callbacks& callbacks = call.client().callbacks;
+  std::vector<std::byte> packed;
+  for (std::size_t offset = 0; offset < from.bytes(); offset += wire::kMaxDeferredBytes) {
+    const std::size_t size = std::min(wire::kMaxDeferredBytes, from.bytes() - offset);
+    FARGPU_CHECK(exposePointers(call, pieceOf(from, offset, size, packed), to.address + offset));
+    const auto send = [=](Call& own, const Callback::Invocation& due) {
+      sendDeferred(own, due.gate, from, offset, size);
+    };
+    const Ref<Callback> callback = callbacks.add(call, {Callback::Kind::kUpload, stream->context->id, send});
+    callback->source = {from.address, from.extent().value_or(0)};
+
+    Request request(call, wire::Message::UPLOAD);
+    auto body = request.body<wire::Upload>();
+    wire::write(body.initTo(), to);
+    body.setOffset(offset);
+    body.setCallback(callback->id);
+    body.setSize(size);
+    request.uses(stream);
+    const CUresult result = request.queue();
+    if (result != CUDA_SUCCESS) callbacks.remove(callback->id);
+    FARGPU_CHECK(result);
+  }
+  return CUDA_SUCCESS;
 }
 
 CUresult download(Call& call, const Ref<Stream>& stream, const Rows& to, const Rows& from, Return when) {
@@ -97,7 +165,7 @@ CUresult download(Call& call, const Ref<Stream>& stream, const Rows& to, const R
     return request.ask();
   }
   FARGPU_CHECK(request.queue());
-  call.session().serveDownloads(call.process().mutex);
+  call.client().service.wake();
   return CUDA_SUCCESS;
 }
 

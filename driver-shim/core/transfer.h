@@ -12,8 +12,16 @@ enum class Return : std::uint8_t {
 
 // Both sides have the same width and count, neither 0. Each checks the ranges first.
 CUresult upload(Call& call, const Ref<Stream>& stream, const wire::Rows& to, const wire::Rows& from, Return when);
+// Reads the source when the stream gets there, since earlier work may yet write it.
+CUresult uploadInOrder(Call& call, const Ref<Stream>& stream, const wire::Rows& to, const wire::Rows& from);
 CUresult download(Call& call, const Ref<Stream>& stream, const wire::Rows& to, const wire::Rows& from, Return when);
 CUresult copyOnDevice(Call& call, const Ref<Stream>& stream, const wire::Rows& to, const wire::Rows& from);
+
+// As the program's own synchronisations do, but allowed while other streams are capturing.
+CUresult awaitStream(Call& call, CUstream handle);
+
+// Before host memory is given up, as CUDA waits for the context's work then.
+CUresult awaitUsersOf(Call& call, Id context, const wire::Rows& host);
 
 // Waits until no earlier download can write into `rows`.
 CUresult awaitDownloadsInto(Call& call, const wire::Rows& rows);

@@ -1,5 +1,7 @@
 #include "api/entries.h"
 #include "driver-shim/core/request.h"
+#include "driver-shim/core/values.h"
+#include "driver-shim/cuda/managed.h"
 
 namespace fargpu::shim {
 namespace {
@@ -15,17 +17,16 @@ CUresult exclusively(Call& call, Context& context, Change change) {
   return change();
 }
 
-CUresult open(Call& call, const Ref<Context>& context) {
+CUresult open(Call& call, const Ref<Context>& context, const std::vector<CUexecAffinityParam>& affinities = {}) {
   Request request(call, wire::Message::OPEN_CONTEXT);
   auto body = request.body<wire::OpenContext>();
   body.setId(context->id);
   body.setDevice(context->device);
   body.setFlags(context->flags);
   body.setPrimary(context->primary);
+  body.setAffinities(dataOf(affinities));
   FARGPU_CHECK(request.ask());
-
-  context->serial = ++call.client().contextsOpened;
-  context->legacyStream = std::make_shared<Stream>(Stream{{0, ObjectKind::kStream, context}});
+  call.client().markOpen(context);
   return CUDA_SUCCESS;
 }
 
@@ -43,20 +44,19 @@ CUresult close(Call& call, const Ref<Context>& context) {
     context->storage.erase(key);
   }
 
+  if (!call.client().mirrors.ownedBy(context->id).empty()) {
+    front::cuCtxSynchronize_v2(call, handleOf<CUcontext>(context->id));
+    context->arenas.clear();
+    dropMirrorsOf(call, context->id);
+  }
+
   Request request(call, wire::Message::CLOSE_CONTEXT);
   request.uses(context);
   request.barrier();
   request.observes();
   const CUresult result = request.ask();
 
-  call.client().eraseChildren(context->id);
-  call.client().memory.removeOwnedBy(context->id);
-  context->legacyStream = nullptr;
-  ++context->revision;
-  context->settle(nullptr, UINT64_MAX);
-  context->settledTicket = context->lastTicket;
-  context->sticky = CUDA_SUCCESS;
-  context->failures.clear();
+  call.client().markClosed(*context);
   int active = 0;  // Whether flags outlast a primary context is the driver's to say.
   if (context->primary && context->flags != 0)
     remote::cuDevicePrimaryCtxGetState(call, context->device, &context->flags, &active);
@@ -105,22 +105,22 @@ CUresult front::cuDevicePrimaryCtxGetState(Call& call, CUdevice dev, unsigned* f
 }
 
 CUresult front::cuCtxCreate_v2(Call& call, CUcontext* pctx, unsigned flags, CUdevice dev) {
+  return cuCtxCreate_v3(call, pctx, nullptr, 0, flags, dev);
+}
+
+CUresult front::cuCtxCreate_v3(Call& call, CUcontext* pctx, CUexecAffinityParam* paramsArray, int numParams,
+                               unsigned flags, CUdevice dev) {
   FARGPU_TRY(call.client().device(dev));
   FARGPU_CHECK(checkFlags(flags));
   if (pctx == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  FARGPU_LET(affinities, takeValues<CUexecAffinityParam>(call, paramsArray, numParams));
   const Ref<Context> context = call.client().make<CUcontext>();
   context->device = dev;
   context->flags = flags;
-  FARGPU_CHECK(open(call, context));
+  FARGPU_CHECK(open(call, context, affinities));
   FARGPU_CHECK(call.client().add(context));
   call.thread().contexts.push_back(context->id);
   return store(pctx, handleOf<CUcontext>(context->id));
-}
-
-CUresult front::cuCtxCreate_v3(Call& call, CUcontext* pctx, CUexecAffinityParam*, int numParams, unsigned flags,
-                               CUdevice dev) {
-  if (numParams != 0) return unsupported("a context with execution affinity", "create it without");
-  return cuCtxCreate_v2(call, pctx, flags, dev);
 }
 
 CUresult front::cuCtxCreate_v4(Call& call, CUcontext* pctx, CUctxCreateParams* ctxCreateParams, unsigned flags,
@@ -135,12 +135,27 @@ CUresult front::cuCtxCreate_v4(Call& call, CUcontext* pctx, CUctxCreateParams* c
 CUresult front::cuCtxDestroy_v2(Call& call, CUcontext ctx) {
   if (ctx == nullptr) return CUDA_ERROR_INVALID_VALUE;
   FARGPU_LET(context, call.find(ctx));
-  if (context->primary) return CUDA_ERROR_INVALID_CONTEXT;
+  if (context->primary || context->base) return CUDA_ERROR_INVALID_CONTEXT;
   const CUresult result = exclusively(call, *context, [&] { return close(call, context); });
   call.client().erase(context->id);
   std::vector<Id>& stack = call.thread().contexts;
   if (!stack.empty() && stack.back() == context->id) stack.pop_back();
   return result;
+}
+
+CUresult front::cuCtxAttach(Call& call, CUcontext* pctx, unsigned flags) {
+  FARGPU_LET(context, call.openContext());
+  FARGPU_CHECK(flags == 0 ? store(pctx, handleOf<CUcontext>(context->id)) : CUDA_ERROR_INVALID_VALUE);
+  ++context->attachments;
+  return CUDA_SUCCESS;
+}
+
+CUresult front::cuCtxDetach(Call& call, CUcontext ctx) {
+  FARGPU_LET(context, call.openContext());
+  if (idOf(ctx) != context->id) return CUDA_ERROR_INVALID_CONTEXT;
+  if (context->attachments == 0) return cuCtxDestroy_v2(call, ctx);
+  --context->attachments;
+  return CUDA_SUCCESS;
 }
 
 CUresult front::cuCtxPushCurrent_v2(Call& call, CUcontext ctx) {
@@ -183,6 +198,13 @@ CUresult front::cuCtxGetFlags(Call& call, unsigned* flags) {
   return store(flags, context->flags);
 }
 
+CUresult front::cuCtxSetFlags(Call& call, unsigned flags) {
+  FARGPU_LET(context, call.context());
+  FARGPU_CHECK(remote::cuCtxSetFlags(call, flags));
+  context->flags = flags;
+  return CUDA_SUCCESS;
+}
+
 CUresult front::cuCtxGetId(Call& call, CUcontext ctx, unsigned long long* ctxId) {
   FARGPU_LET(context, call.openContext(ctx));
   return store(ctxId, context->serial);
@@ -195,15 +217,25 @@ CUresult front::cuCtxGetApiVersion(Call& call, CUcontext ctx, unsigned* version)
 
 CUresult front::cuCtxSynchronize(Call& call) {
   FARGPU_LET(context, call.context());
-  if (context->quiet() && !context->settledByQuery && !call.session().lost()) return context->takeFailure(nullptr);
+  if (context->quiet() && !context->settledByQuery && call.client().captures.empty() && !call.session().lost())
+    return context->takeFailure(nullptr);
   return remote::cuCtxSynchronize(call);
 }
 
 CUresult front::cuCtxSynchronize_v2(Call& call, CUcontext ctx) {
   FARGPU_LET(context, call.context(ctx));
-  call.thread().contexts.push_back(context->id);
-  const auto pop = kj::defer([&] { call.thread().contexts.pop_back(); });
-  return cuCtxSynchronize(call);
+  return call.within(*context, [&] { return cuCtxSynchronize(call); });
+}
+
+CUresult front::cuCtxRecordEvent(Call& call, CUcontext hCtx, CUevent hEvent) {
+  FARGPU_LET(event, call.find(hEvent));
+  event->external = true;
+  return remote::cuCtxRecordEvent(call, hCtx, hEvent);
+}
+
+CUresult front::cuCtxWaitEvent(Call& call, CUcontext hCtx, CUevent hEvent) {
+  call.client().entangle({hCtx});
+  return remote::cuCtxWaitEvent(call, hCtx, hEvent);
 }
 
 }  // namespace fargpu::shim

@@ -1,81 +1,18 @@
 #include "api/entries.h"
-#include "driver-shim/core/request.h"
-#include "driver-shim/core/transfer.h"
+#include "driver-shim/core/route.h"
+#include "transport/wire/walk.h"
 
 namespace fargpu::shim {
 namespace {
 
-enum class Side : std::uint8_t { kHost, kDevice, kEither };
-
-struct Place {
-  std::uint64_t address;
-  Side side;
-  std::uint64_t pitch = 0;
-  std::uint64_t slicePitch = 0;
-};
-
-struct Shape {
-  std::uint64_t width;
-  std::uint64_t rows = 1;
-  std::uint64_t slices = 1;
-};
-
 Place host(const void* address) { return {reinterpret_cast<std::uint64_t>(address), Side::kHost}; }
 Place device(CUdeviceptr address) { return {address, Side::kDevice}; }
-
-// Pinned memory has the same address on the device, so it may be given as either.
-CuResult<bool> isOnDevice(Call& call, Place place) {
-  const auto* range = call.client().memory.find(place.address);
-  if (range == nullptr) return place.side == Side::kDevice;
-  if (!range->value.clashes) return range->value.kind != Block::Kind::kPinned;
-  if (place.side != Side::kEither) return place.side == Side::kDevice;
-  return unsupported("a copy with no direction, at an address that both the program and a module's variable use",
-                     "give the direction, or start the program again");
-}
-
-CUresult copyOnHost(Call& call, CUstream handle, const wire::Rows& to, const wire::Rows& from) {
-  if (to.address == 0 || from.address == 0 || !to.extent() || !from.extent()) return CUDA_ERROR_INVALID_VALUE;
-  FARGPU_CHECK(front::cuStreamSynchronize(call, handle));
-  call.unlocked([&] {
-    for (std::uint64_t row = 0; row < to.count; ++row) {
-      std::memmove(reinterpret_cast<void*>(to.address + row * to.pitch),
-                   reinterpret_cast<void*>(from.address + row * from.pitch), to.width);
-    }
-  });
-  return CUDA_SUCCESS;
-}
-
-CUresult copy(Call& call, const Place& to, const Place& from, Shape shape, CUstream handle, Return when) {
-  FARGPU_LET(stream, call.stream(handle));
-  if (shape.width == 0 || shape.rows == 0) return CUDA_SUCCESS;
-  FARGPU_LET(toDevice, isOnDevice(call, to));
-  FARGPU_LET(fromDevice, isOnDevice(call, from));
-  if (shape.slices > 1 && to.slicePitch == to.pitch * shape.rows && from.slicePitch == from.pitch * shape.rows) {
-    if (__builtin_mul_overflow(shape.rows, std::exchange(shape.slices, 1), &shape.rows))
-      return CUDA_ERROR_INVALID_VALUE;
-  }
-  const auto slice = [&](const Place& place, std::uint64_t index) {
-    return wire::Rows{place.address + index * place.slicePitch, shape.width, shape.rows, place.pitch};
-  };
-  for (std::uint64_t index = 0; index < shape.slices; ++index) {
-    const wire::Rows target = slice(to, index), source = slice(from, index);
-    const Return part = index + 1 < shape.slices ? Return::kBeforeTheRest : when;
-    const CUresult result = toDevice && fromDevice ? copyOnDevice(call, stream, target, source)
-                            : toDevice             ? upload(call, stream, target, source, part)
-                            : fromDevice           ? download(call, stream, target, source, part)
-                                                   : copyOnHost(call, handle, target, source);
-    if (result == CUDA_SUCCESS) continue;
-    if (index > 0) front::cuStreamSynchronize(call, handle);  // No earlier slice may arrive after we return.
-    return result;
-  }
-  return CUDA_SUCCESS;
-}
+Place inArray(CUarray array, std::size_t offset) { return {.side = Side::kArray, .array = array, .origin = {offset}}; }
 
 // One side of a CUDA_MEMCPY3D.
-CuResult<Place> placeOf(CUmemorytype kind, const void* hostAddress, CUdeviceptr deviceAddress,
+CuResult<Place> placeOf(CUmemorytype kind, const void* hostAddress, CUdeviceptr deviceAddress, CUarray array,
                         std::array<std::size_t, 3> origin, std::size_t pitch, std::size_t height, Shape shape) {
-  if (kind == CU_MEMORYTYPE_ARRAY)
-    return unsupported("a copy to or from an array", "fargpu does not forward arrays yet");
+  if (kind == CU_MEMORYTYPE_ARRAY) return Place{.side = Side::kArray, .array = array, .origin = origin};
   const auto [x, y, z] = origin;
   const bool pitchFits = (shape.rows <= 1 && shape.slices <= 1) || (x <= pitch && shape.width <= pitch - x);
   const bool heightFits = shape.slices <= 1 || (y <= height && shape.rows <= height - y);
@@ -88,51 +25,56 @@ CuResult<Place> placeOf(CUmemorytype kind, const void* hostAddress, CUdeviceptr 
   return Place{base.address + x + (y + z * height) * pitch, base.side, pitch, pitch * height};
 }
 
-CUresult copyBox(Call& call, const CUDA_MEMCPY3D* box, CUstream handle, Return when) {
-  if (box == nullptr) return CUDA_ERROR_INVALID_VALUE;
-  const Shape shape{box->WidthInBytes, box->Height, box->Depth};
-  FARGPU_LET(to, placeOf(box->dstMemoryType, box->dstHost, box->dstDevice, {box->dstXInBytes, box->dstY, box->dstZ},
-                         box->dstPitch, box->dstHeight, shape));
-  FARGPU_LET(from, placeOf(box->srcMemoryType, box->srcHost, box->srcDevice, {box->srcXInBytes, box->srcY, box->srcZ},
-                           box->srcPitch, box->srcHeight, shape));
-  return copy(call, to, from, shape, handle, when);
+struct Box {
+  Place to, from;
+  Shape shape;
+};
+
+CuResult<Box> readBox(const CUDA_MEMCPY3D& box) {
+  const Shape shape{box.WidthInBytes, box.Height, box.Depth};
+  FARGPU_LET(to, placeOf(box.dstMemoryType, box.dstHost, box.dstDevice, box.dstArray,
+                         {box.dstXInBytes, box.dstY, box.dstZ}, box.dstPitch, box.dstHeight, shape));
+  FARGPU_LET(from, placeOf(box.srcMemoryType, box.srcHost, box.srcDevice, box.srcArray,
+                           {box.srcXInBytes, box.srcY, box.srcZ}, box.srcPitch, box.srcHeight, shape));
+  return Box{to, from, shape};
+}
+
+CUresult copyBox(Call& call, const CUDA_MEMCPY3D* given, CUstream handle, Return when) {
+  if (given == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  FARGPU_LET(box, readBox(*given));
+  return copy(call, box.to, box.from, box.shape, handle, when);
 }
 
 CUresult copyRectangle(Call& call, const CUDA_MEMCPY2D* flat, CUstream handle, Return when) {
   if (flat == nullptr) return CUDA_ERROR_INVALID_VALUE;
   const Shape shape{flat->WidthInBytes, flat->Height};
-  FARGPU_LET(to, placeOf(flat->dstMemoryType, flat->dstHost, flat->dstDevice, {flat->dstXInBytes, flat->dstY},
-                         flat->dstPitch, 0, shape));
-  FARGPU_LET(from, placeOf(flat->srcMemoryType, flat->srcHost, flat->srcDevice, {flat->srcXInBytes, flat->srcY},
-                           flat->srcPitch, 0, shape));
+  FARGPU_LET(to, placeOf(flat->dstMemoryType, flat->dstHost, flat->dstDevice, flat->dstArray,
+                         {flat->dstXInBytes, flat->dstY}, flat->dstPitch, 0, shape));
+  FARGPU_LET(from, placeOf(flat->srcMemoryType, flat->srcHost, flat->srcDevice, flat->srcArray,
+                           {flat->srcXInBytes, flat->srcY}, flat->srcPitch, 0, shape));
   return copy(call, to, from, shape, handle, when);
 }
 
-template <typename Element>
-CUresult fill(Call& call, CUdeviceptr address, std::size_t pitch, Element value, std::size_t width, std::size_t count,
-              CUstream handle) {
-  FARGPU_LET(stream, call.stream(handle));
-  if (width == 0 || count == 0) return CUDA_SUCCESS;
-  const wire::Rows rows{address, width * sizeof value, count, pitch};
-  const auto extent = rows.extent();
-  const auto* range =
-      extent && width <= SIZE_MAX / sizeof value ? call.client().memory.find(address, *extent) : nullptr;
-  if (range == nullptr || address % sizeof value != 0 || (count > 1 && pitch % sizeof value != 0))
-    return CUDA_ERROR_INVALID_VALUE;
-  if (range->value.kind == Block::Kind::kPinned) {
-    FARGPU_CHECK(front::cuStreamSynchronize(call, handle));
-    rows.forEachStretch(0, rows.bytes(), [&](void* row, std::size_t, std::size_t length) {
-      std::fill_n(static_cast<Element*>(row), length / sizeof value, value);
-    });
-    return CUDA_SUCCESS;
+// The driver gets a peer copy as it is, unless that touches host memory.
+template <typename Forward>
+CUresult copyBetweenPeers(Call& call, const Box& box, CUstream handle, Return when, Forward forward) {
+  FARGPU_LET(toHost, isOnHost(call, box.to));
+  FARGPU_LET(fromHost, isOnHost(call, box.from));
+  if (toHost || fromHost) return copy(call, box.to, box.from, box.shape, handle, when);
+  if (box.shape.rows == 1 && box.shape.slices == 1 && box.shape.width != 0) {
+    for (const Place& place : {box.to, box.from}) {
+      if (place.side != Side::kArray && call.client().memory.findWhole(place.address, box.shape.width) == nullptr)
+        return CUDA_ERROR_INVALID_VALUE;
+    }
   }
-  Request request(call, wire::Message::FILL);
-  auto body = request.body<wire::Fill>();
-  wire::write(body.initTo(), rows);
-  body.setValue(value);
-  body.setElementSize(sizeof value);
-  request.uses(stream);
-  return request.queue();
+  return forward();
+}
+
+template <typename Element>
+CUresult fillWith(Call& call, CUdeviceptr address, std::size_t pitch, Element value, std::size_t width,
+                  std::size_t count, CUstream handle, Return when) {
+  if (width > SIZE_MAX / sizeof value) return CUDA_ERROR_INVALID_VALUE;
+  return fill(call, {address, width * sizeof value, count, pitch}, value, sizeof value, handle, when);
 }
 
 }  // namespace
@@ -185,21 +127,84 @@ CUresult front::cuMemcpy3DAsync_v2(Call& call, const CUDA_MEMCPY3D* copy, CUstre
   return copyBox(call, copy, stream, Return::kWhenQueued);
 }
 
+CUresult front::cuMemcpyHtoA_v2(Call& call, CUarray dst, size_t offset, const void* src, size_t size) {
+  return copy(call, inArray(dst, offset), host(src), {size}, nullptr, Return::kWhenDone);
+}
+
+CUresult front::cuMemcpyHtoAAsync_v2(Call& call, CUarray dst, size_t offset, const void* src, size_t size,
+                                     CUstream stream) {
+  return copy(call, inArray(dst, offset), host(src), {size}, stream, Return::kWhenQueued);
+}
+
+CUresult front::cuMemcpyAtoH_v2(Call& call, void* dst, CUarray src, size_t offset, size_t size) {
+  return copy(call, host(dst), inArray(src, offset), {size}, nullptr, Return::kWhenDone);
+}
+
+CUresult front::cuMemcpyAtoHAsync_v2(Call& call, void* dst, CUarray src, size_t offset, size_t size, CUstream stream) {
+  return copy(call, host(dst), inArray(src, offset), {size}, stream, Return::kWhenQueued);
+}
+
+CUresult front::cuMemcpyDtoA_v2(Call& call, CUarray dst, size_t offset, CUdeviceptr src, size_t size) {
+  return copy(call, inArray(dst, offset), device(src), {size}, nullptr, Return::kWhenDone);
+}
+
+CUresult front::cuMemcpyAtoD_v2(Call& call, CUdeviceptr dst, CUarray src, size_t offset, size_t size) {
+  return copy(call, device(dst), inArray(src, offset), {size}, nullptr, Return::kWhenDone);
+}
+
+CUresult front::cuMemcpyAtoA_v2(Call& call, CUarray dst, size_t dstOffset, CUarray src, size_t srcOffset, size_t size) {
+  return copy(call, inArray(dst, dstOffset), inArray(src, srcOffset), {size}, nullptr, Return::kWhenDone);
+}
+
+CUresult front::cuMemcpyPeerAsync(Call& call, CUdeviceptr dst, CUcontext dstContext, CUdeviceptr src,
+                                  CUcontext srcContext, size_t size, CUstream stream) {
+  return copyBetweenPeers(call, {device(dst), device(src), {size}}, stream, Return::kWhenQueued, [&] {
+    return remote::cuMemcpyPeerAsync(call, dst, dstContext, src, srcContext, size, stream);
+  });
+}
+
+// It orders later work in both contexts, which may therefore not be taken for idle.
+CUresult front::cuMemcpyPeer(Call& call, CUdeviceptr dst, CUcontext dstContext, CUdeviceptr src, CUcontext srcContext,
+                             size_t size) {
+  if (call.perThread()) return cuMemcpyPeerAsync(call, dst, dstContext, src, srcContext, size, nullptr);
+  return copyBetweenPeers(call, {device(dst), device(src), {size}}, nullptr, Return::kWhenDone, [&] {
+    call.client().entangle({dstContext, srcContext});
+    return remote::cuMemcpyPeer(call, dst, dstContext, src, srcContext, size);
+  });
+}
+
+CUresult front::cuMemcpy3DPeerAsync(Call& call, const CUDA_MEMCPY3D_PEER* copy, CUstream stream) {
+  if (copy == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  FARGPU_LET(box, readBox(wire::withoutContexts(*copy)));
+  return copyBetweenPeers(call, box, stream, Return::kWhenQueued,
+                          [&] { return remote::cuMemcpy3DPeerAsync(call, copy, stream); });
+}
+
+CUresult front::cuMemcpy3DPeer(Call& call, const CUDA_MEMCPY3D_PEER* copy) {
+  if (copy == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  FARGPU_LET(box, readBox(wire::withoutContexts(*copy)));
+  return copyBetweenPeers(call, box, nullptr, Return::kWhenDone, [&] {
+    if (call.perThread()) return remote::cuMemcpy3DPeerAsync(call, copy, nullptr);
+    call.client().entangle({copy->dstContext, copy->srcContext});
+    return remote::cuMemcpy3DPeer(call, copy);
+  });
+}
+
 // A fill of device memory is asynchronous with or without "Async" in its name.
 #define FARGPU_FILLS(bits, Element)                                                                                   \
   CUresult front::cuMemsetD##bits##_v2(Call& call, CUdeviceptr dst, Element value, size_t count) {                    \
-    return fill(call, dst, 0, value, count, 1, nullptr);                                                              \
+    return fillWith(call, dst, 0, value, count, 1, nullptr, Return::kWhenDone);                                       \
   }                                                                                                                   \
   CUresult front::cuMemsetD##bits##Async(Call& call, CUdeviceptr dst, Element value, size_t count, CUstream stream) { \
-    return fill(call, dst, 0, value, count, 1, stream);                                                               \
+    return fillWith(call, dst, 0, value, count, 1, stream, Return::kWhenQueued);                                      \
   }                                                                                                                   \
   CUresult front::cuMemsetD2D##bits##_v2(Call& call, CUdeviceptr dst, size_t pitch, Element value, size_t width,      \
                                          size_t rows) {                                                               \
-    return fill(call, dst, pitch, value, width, rows, nullptr);                                                       \
+    return fillWith(call, dst, pitch, value, width, rows, nullptr, Return::kWhenDone);                                \
   }                                                                                                                   \
   CUresult front::cuMemsetD2D##bits##Async(Call& call, CUdeviceptr dst, size_t pitch, Element value, size_t width,    \
                                            size_t rows, CUstream stream) {                                            \
-    return fill(call, dst, pitch, value, width, rows, stream);                                                        \
+    return fillWith(call, dst, pitch, value, width, rows, stream, Return::kWhenQueued);                               \
   }
 FARGPU_FILLS(8, unsigned char)
 FARGPU_FILLS(16, unsigned short)

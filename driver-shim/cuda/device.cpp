@@ -40,4 +40,12 @@ CUresult front::cuDeviceComputeCapability(Call& call, int* major, int* minor, CU
   return cuDeviceGetAttribute(call, minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, dev);
 }
 
+// The program's processor is not on the GPU's bus, whatever the host's can do.
+CUresult front::cuDeviceGetHostAtomicCapabilities(Call& call, unsigned* capabilities,
+                                                  const CUatomicOperation* operations, unsigned count, CUdevice dev) {
+  FARGPU_CHECK(remote::cuDeviceGetHostAtomicCapabilities(call, capabilities, operations, count, dev));
+  std::fill_n(capabilities, count, 0);
+  return CUDA_SUCCESS;
+}
+
 }  // namespace fargpu::shim

@@ -1,5 +1,6 @@
 #include "api/entries.h"
 #include "driver-shim/core/request.h"
+#include "driver-shim/cuda/stream.h"
 
 namespace fargpu::shim {
 namespace {
@@ -28,15 +29,20 @@ CUresult front::cuEventRecord(Call& call, CUevent hEvent, CUstream hStream) {
 CUresult front::cuEventRecordWithFlags(Call& call, CUevent hEvent, CUstream hStream, unsigned flags) {
   FARGPU_LET(stream, call.stream(hStream));
   FARGPU_LET(event, call.find(hEvent));
-  if (event->context != stream->context) return CUDA_ERROR_INVALID_HANDLE;
+  if (event->context->id != stream->context->ownerId()) return CUDA_ERROR_INVALID_HANDLE;
   if (flags > CU_EVENT_RECORD_EXTERNAL) return CUDA_ERROR_INVALID_VALUE;
+
+  const bool captured = stream->capture() != nullptr;
+  if (flags == CU_EVENT_RECORD_EXTERNAL) noteUseByGraph(call, *stream, *event);
 
   Request request(call, wire::Message::RECORD);
   auto body = request.body<wire::Record>();
   body.setEvent(request.changes(*event));
   body.setFlags(flags);
+  body.setUnwatched(captured || event->external);
   event->stream = request.uses(stream);
   event->ticket = request.ticket();
+  event->capture = captured && flags == CU_EVENT_RECORD_DEFAULT ? stream->lastCapture : nullptr;
   event->recorded = true;
   event->completed = event->synchronized = false;
   return flags == CU_EVENT_RECORD_DEFAULT ? request.queue() : request.ask();  // The other may be refused.
@@ -45,6 +51,9 @@ CUresult front::cuEventRecordWithFlags(Call& call, CUevent hEvent, CUstream hStr
 // The worker reports each completion unasked, and before any reply that implies it.
 CUresult front::cuEventQuery(Call& call, CUevent hEvent) {
   FARGPU_LET(event, call.find(hEvent));
+  if (!event->capture) FARGPU_CHECK(call.checkUnsafeCall());
+  if (event->external || event->capture) return remote::cuEventQuery(call, hEvent);
+  if (!happened(call, *event)) call.client().mirrors.flush(call);
   if (!happened(call, *event)) call.session().readNotices();
   if (!happened(call, *event)) call.session().poll(call.lock());
   if (call.session().lost()) return kSessionLost;
@@ -55,7 +64,8 @@ CUresult front::cuEventQuery(Call& call, CUevent hEvent) {
 // Even if the event is known to have happened, the driver must be asked once: that is when it writes out device printf.
 CUresult front::cuEventSynchronize(Call& call, CUevent hEvent) {
   FARGPU_LET(event, call.find(hEvent));
-  if ((event->recorded && !event->synchronized) || call.session().lost()) {
+  if (!event->capture) FARGPU_CHECK(call.checkUnsafeCall());
+  if ((event->recorded && !event->synchronized) || event->external || event->capture || call.session().lost()) {
     const std::uint32_t record = event->ticket;
     FARGPU_CHECK(remote::cuEventSynchronize(call, hEvent));
     event->synchronized = event->ticket == record;

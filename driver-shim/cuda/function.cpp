@@ -49,6 +49,21 @@ CUresult findByName(Call& call, Handle* handle, Module& module, const char* name
   return findFunction(call, handle, module.functions[name], module.id, module.context, code);
 }
 
+template <typename Handle, typename Parent>
+CUresult enumerate(Call& call, Handle* handles, unsigned count, Parent parent) {
+  FARGPU_LET(module, call.find(parent));
+  if (handles == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  Request request(call, wire::Message::LIST_FUNCTIONS);
+  auto body = request.body<wire::ListFunctions>();
+  body.setParent(request.uses(module));
+  body.setCount(count);
+  FARGPU_CHECK(request.ask());
+  const auto names = request.reply<wire::ListFunctionsResult>().getNames();
+  for (unsigned i = 0; i < std::min(count, names.size()); ++i)
+    FARGPU_CHECK(findByName(call, &handles[i], *module, names[i].cStr()));
+  return CUDA_SUCCESS;
+}
+
 // Libraries set the same values before every launch. A change may alter any answer about the kernel.
 template <typename Send>
 CUresult change(Call& call, CUfunction handle, int kind, int value, CUdevice device, Send send) {
@@ -105,10 +120,18 @@ CUresult front::cuLibraryGetKernel(Call& call, CUkernel* pKernel, CUlibrary libr
   return findByName(call, pKernel, *module, name);
 }
 
+CUresult front::cuModuleEnumerateFunctions(Call& call, CUfunction* functions, unsigned numFunctions, CUmodule mod) {
+  return enumerate(call, functions, numFunctions, mod);
+}
+
+CUresult front::cuLibraryEnumerateKernels(Call& call, CUkernel* kernels, unsigned numKernels, CUlibrary lib) {
+  return enumerate(call, kernels, numKernels, lib);
+}
+
 CUresult front::cuKernelGetFunction(Call& call, CUfunction* pFunc, CUkernel kernel) {
   FARGPU_LET(context, call.context());
   FARGPU_LET(parent, call.find(kernel));
-  return findFunction(call, pFunc, parent->functions[context->id], parent->id, context, parent->code);
+  return findFunction(call, pFunc, parent->functions[context->ownerId()], parent->id, context, parent->code);
 }
 
 CUresult front::cuKernelGetLibrary(Call& call, CUlibrary* pLib, CUkernel kernel) {

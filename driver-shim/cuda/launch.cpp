@@ -1,17 +1,13 @@
-#include <fmt/core.h>
-
 #include "api/entries.h"
 #include "driver-shim/core/request.h"
+#include "driver-shim/core/transfer.h"
+#include "driver-shim/core/values.h"
+#include "driver-shim/cuda/arguments.h"
 
 namespace fargpu::shim {
 namespace {
 
 constexpr std::size_t kMaxProvenLaunches = 4096;  // For each kernel.
-
-struct Arguments {
-  Bytes bytes;
-  bool asBuffer = false;
-};
 
 CuResult<Arguments> fromBuffer(void** extra) {
   const void* buffer = nullptr;
@@ -50,6 +46,10 @@ std::size_t valueBytes(CUlaunchAttributeID id) {
     case CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION:
     case CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION:
       return sizeof(CUlaunchAttributeValue::clusterDim);
+    case CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT:
+      return sizeof(CUlaunchAttributeValue::programmaticEvent);
+    case CU_LAUNCH_ATTRIBUTE_LAUNCH_COMPLETION_EVENT:
+      return sizeof(void*) + sizeof(int);
     case CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN_MAP:
       return sizeof(CUlaunchMemSyncDomainMap);
     default:
@@ -57,20 +57,17 @@ std::size_t valueBytes(CUlaunchAttributeID id) {
   }
 }
 
-CuResult<std::vector<CUlaunchAttribute>> cleanAttributes(const CUlaunchConfig& config) {
+CuResult<std::vector<CUlaunchAttribute>> cleanAttributes(Call& call, const CUlaunchConfig& config) {
   if (config.numAttrs > wire::kMaxLaunchAttributes || (config.numAttrs > 0 && config.attrs == nullptr)) {
     return CUDA_ERROR_INVALID_VALUE;
   }
   std::vector<CUlaunchAttribute> attributes;
   for (const CUlaunchAttribute& given : std::span(config.attrs, config.numAttrs)) {
     if (given.id == CU_LAUNCH_ATTRIBUTE_IGNORE) continue;
-    if (!wire::isPlainLaunchAttribute(given.id)) {
-      return unsupported(fmt::format("launch attribute {}", static_cast<int>(given.id)), "launch without it");
-    }
     attributes.push_back({.id = given.id});
     copyBytes(&attributes.back().value, bytesAt(&given.value, valueBytes(given.id)));
   }
-  return attributes;
+  return attributes.empty() ? attributes : takeValues<CUlaunchAttribute>(call, attributes.data(), attributes.size());
 }
 
 CUresult checkGrid(const Device& device, const CUlaunchConfig& config) {
@@ -104,7 +101,52 @@ void describeShape(std::string& shape, const Function& function, const Context& 
   }
 }
 
+// A launch records these itself, so only the driver can say when they have happened.
+void noteEvents(Call& call, const Stream& stream, const CUlaunchConfig& config) {
+  for (CUlaunchAttribute attribute : std::span(config.attrs, config.numAttrs)) {
+    const CUevent* handle = wire::eventIn(attribute);
+    const Ref<Event> event = handle != nullptr ? call.client().find<CUevent>(idOf(*handle)) : nullptr;
+    if (!event) continue;
+    event->external = call.waits = true;
+    event->capture = stream.capture() != nullptr ? stream.lastCapture : nullptr;
+  }
+}
+
+void describeLaunch(wire::Launch::Builder body, const Function& function, const CUlaunchConfig& config,
+                    const std::vector<CUlaunchAttribute>& attributes) {
+  body.setFunction(function.id);
+  body.setGridX(config.gridDimX);
+  body.setGridY(config.gridDimY);
+  body.setGridZ(config.gridDimZ);
+  body.setBlockX(config.blockDimX);
+  body.setBlockY(config.blockDimY);
+  body.setBlockZ(config.blockDimZ);
+  body.setSharedBytes(config.sharedMemBytes);
+  if (!attributes.empty()) body.setAttributes(dataOf(attributes));
+}
+
+CUresult askOfClusters(Call& call, int* answer, CUfunction handle, const CUlaunchConfig* config,
+                       wire::Launch::Purpose purpose) {
+  FARGPU_TRY(call.context());
+  FARGPU_LET(function, call.find(handle));
+  if (answer == nullptr || config == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  FARGPU_LET(attributes, cleanAttributes(call, *config));
+  Request request(call, wire::Message::LAUNCH);
+  auto body = request.body<wire::Launch>();
+  describeLaunch(body, *function, *config, attributes);
+  body.setPurpose(purpose);
+  request.uses(function);
+  FARGPU_CHECK(request.askOnce());
+  return store(answer, request.reply<wire::LaunchResult>().getAnswer());
+}
+
 }  // namespace
+
+CuResult<Arguments> collectArguments(Call& call, const Code& code, void** kernelParams, void** extra) {
+  FARGPU_LET(arguments, collect(call, code, kernelParams, extra));
+  FARGPU_CHECK(call.client().mirrors.expose(call, arguments.bytes));
+  return arguments;
+}
 
 // The first launch of each shape waits, so that a bad one fails here, as it would on a local GPU.
 CUresult front::cuLaunchKernelEx(Call& call, const CUlaunchConfig* config, CUfunction f, void** kernelParams,
@@ -114,24 +156,18 @@ CUresult front::cuLaunchKernelEx(Call& call, const CUlaunchConfig* config, CUfun
   FARGPU_LET(function, call.find(f));
   const Context& context = *stream->context;
   Code& code = *function->code;
-  if (function->context && function->context != stream->context) return CUDA_ERROR_INVALID_HANDLE;
+  if (function->context && function->context->id != context.ownerId()) return CUDA_ERROR_INVALID_HANDLE;
   FARGPU_CHECK(checkGrid(call.client().devices[context.device], *config));
-  FARGPU_LET(arguments, collect(call, code, kernelParams, extra));
-  FARGPU_LET(attributes, cleanAttributes(*config));
+  FARGPU_LET(arguments, collectArguments(call, code, kernelParams, extra));
+  FARGPU_LET(attributes, cleanAttributes(call, *config));
+  noteEvents(call, *stream, *config);
+  if (stream->capture() == nullptr) FARGPU_CHECK(call.client().mirrors.beforeWork(call));
 
   Request request(call, wire::Message::LAUNCH, arguments.bytes);
   auto body = request.body<wire::Launch>();
   request.uses(stream);
-  body.setFunction(function->id);
-  body.setGridX(config->gridDimX);
-  body.setGridY(config->gridDimY);
-  body.setGridZ(config->gridDimZ);
-  body.setBlockX(config->blockDimX);
-  body.setBlockY(config->blockDimY);
-  body.setBlockZ(config->blockDimZ);
-  body.setSharedBytes(config->sharedMemBytes);
+  describeLaunch(body, *function, *config, attributes);
   body.setAsBuffer(arguments.asBuffer);
-  if (!attributes.empty()) body.setAttributes(kj::arrayPtr(attributes.data(), attributes.size()).asBytes());
 
   std::string& shape = call.thread().launchShape;
   describeShape(shape, *function, context, *config, arguments, attributes);
@@ -143,7 +179,8 @@ CUresult front::cuLaunchKernelEx(Call& call, const CUlaunchConfig* config, CUfun
     if (code.provenLaunches.size() >= kMaxProvenLaunches) code.provenLaunches.clear();
     if (code.revision == revision) code.provenLaunches.insert(shape);
   }
-  return call.client().launchBlocking ? cuStreamSynchronize(call, config->hStream) : CUDA_SUCCESS;
+  return call.client().launchBlocking && stream->capture() == nullptr ? awaitStream(call, config->hStream)
+                                                                      : CUDA_SUCCESS;
 }
 
 CUresult front::cuLaunchKernel(Call& call, CUfunction f, unsigned gridDimX, unsigned gridDimY, unsigned gridDimZ,
@@ -151,6 +188,69 @@ CUresult front::cuLaunchKernel(Call& call, CUfunction f, unsigned gridDimX, unsi
                                CUstream hStream, void** kernelParams, void** extra) {
   const CUlaunchConfig config{gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ, sharedMemBytes, hStream};
   return cuLaunchKernelEx(call, &config, f, kernelParams, extra);
+}
+
+CUresult front::cuLaunchCooperativeKernel(Call& call, CUfunction f, unsigned gridDimX, unsigned gridDimY,
+                                          unsigned gridDimZ, unsigned blockDimX, unsigned blockDimY, unsigned blockDimZ,
+                                          unsigned sharedMemBytes, CUstream hStream, void** kernelParams) {
+  CUlaunchAttribute cooperative{.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE, .value = {.cooperative = 1}};
+  const CUlaunchConfig config{gridDimX,  gridDimY,       gridDimZ, blockDimX,    blockDimY,
+                              blockDimZ, sharedMemBytes, hStream,  &cooperative, 1};
+  return cuLaunchKernelEx(call, &config, f, kernelParams, nullptr);
+}
+
+CUresult front::cuLaunchCooperativeKernelMultiDevice(Call& call, CUDA_LAUNCH_PARAMS* launches, unsigned count,
+                                                     unsigned flags) {
+  if (launches == nullptr || count == 0 || count > call.client().devices.size()) return CUDA_ERROR_INVALID_VALUE;
+  struct Part {
+    Ref<Stream> stream;
+    Ref<Function> function;
+    std::vector<std::byte> arguments;
+  };
+  std::vector<Part> parts;
+  std::size_t bytes = 0;
+  for (const CUDA_LAUNCH_PARAMS& each : std::span(launches, count)) {
+    FARGPU_LET(stream, call.find(each.hStream));
+    FARGPU_LET(function, call.find(each.function));
+    FARGPU_LET(arguments, collectArguments(call, *function->code, each.kernelParams, nullptr));
+    parts.push_back({stream, function, {arguments.bytes.begin(), arguments.bytes.end()}});
+    stream->context->entangled = true;  // One request cannot name all of the streams.
+    bytes += arguments.bytes.size();
+  }
+  if (bytes > wire::kMaxBody / 2)
+    return unsupported("a launch on several devices with 96 KiB of arguments", "pass fewer");
+  FARGPU_CHECK(call.client().mirrors.beforeWork(call));
+
+  Request request(call, wire::Message::LAUNCH_TOGETHER);
+  auto body = request.body<wire::LaunchTogether>();
+  body.setFlags(flags);
+  auto list = body.initParts(count);
+  for (unsigned i = 0; i < count; ++i) {
+    const CUDA_LAUNCH_PARAMS& each = launches[i];
+    describeLaunch(list[i].initLaunch(), *parts[i].function,
+                   {each.gridDimX, each.gridDimY, each.gridDimZ, each.blockDimX, each.blockDimY, each.blockDimZ,
+                    each.sharedMemBytes},
+                   {});
+    list[i].setStream(request.uses(parts[i].stream));
+    list[i].setArguments(dataOf(parts[i].arguments));
+  }
+  request.barrierForEveryContext();
+  return request.ask();
+}
+
+CUresult front::cuOccupancyMaxActiveClusters(Call& call, int* numClusters, CUfunction func,
+                                             const CUlaunchConfig* config) {
+  return askOfClusters(call, numClusters, func, config, wire::Launch::Purpose::COUNT_CLUSTERS);
+}
+
+CUresult front::cuOccupancyMaxPotentialClusterSize(Call& call, int* clusterSize, CUfunction func,
+                                                   const CUlaunchConfig* config) {
+  return askOfClusters(call, clusterSize, func, config, wire::Launch::Purpose::FIND_CLUSTER_SIZE);
+}
+
+CUresult front::cuParamSetv(Call& call, CUfunction hfunc, int offset, void* ptr, unsigned numbytes) {
+  FARGPU_CHECK(remote::cuParamSetv(call, hfunc, offset, ptr, numbytes));
+  return call.client().mirrors.expose(call, bytesAt(ptr, numbytes));
 }
 
 }  // namespace fargpu::shim

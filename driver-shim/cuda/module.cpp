@@ -1,8 +1,7 @@
-#include <climits>
-#include <fstream>
-
 #include "api/entries.h"
 #include "driver-shim/core/request.h"
+#include "driver-shim/cuda/jit_options.h"
+#include "driver-shim/cuda/managed.h"
 #include "transport/wire/module_image.h"
 
 namespace fargpu::shim {
@@ -10,15 +9,10 @@ namespace {
 
 constexpr std::size_t kMaxLinkInputs = 65536;
 
-struct JitOptions {
+struct GivenOptions {
   unsigned count = 0;
   CUjit_option* options = nullptr;
   void** values = nullptr;
-
-  std::uint64_t valueOf(CUjit_option wanted) const {
-    const auto index = static_cast<unsigned>(std::find(options, options + count, wanted) - options);
-    return index < count ? reinterpret_cast<std::uint64_t>(values[index]) : 0;
-  }
 };
 
 // An image as the Load message carries it.
@@ -28,8 +22,6 @@ struct Image {
 
   Bytes bytes() const { return joined.empty() ? single : joined; }
 };
-
-CUresult tooLarge() { return unsupported("a module image of more than 1 GiB", "split it"); }
 
 CuResult<Image> gather(const void* data, std::size_t limit) {
   if (data == nullptr) return CUDA_ERROR_INVALID_VALUE;
@@ -45,7 +37,7 @@ CuResult<Image> gather(const void* data, std::size_t limit) {
   Image image;
   for (const void* part : parts) {
     const auto size = wire::measureImage(part, limit - image.joined.size());
-    if (!size) return limit == wire::kMaxPayload ? tooLarge() : CUDA_ERROR_INVALID_IMAGE;
+    if (!size) return limit == wire::kMaxPayload ? imageTooLarge() : CUDA_ERROR_INVALID_IMAGE;
     image.single = bytesAt(part, *size);
     if (parts.size() == 1) break;
     image.joined.insert(image.joined.end(), image.single.begin(), image.single.end());
@@ -54,40 +46,8 @@ CuResult<Image> gather(const void* data, std::size_t limit) {
   return image;
 }
 
-bool isLog(CUjit_option option) { return option == CU_JIT_INFO_LOG_BUFFER || option == CU_JIT_ERROR_LOG_BUFFER; }
-
-CUresult check(const JitOptions& jit) {
-  if (jit.count == 0) return CUDA_SUCCESS;
-  if (jit.count > wire::kMaxJitOptions || jit.options == nullptr || jit.values == nullptr)
-    return CUDA_ERROR_INVALID_VALUE;
-  for (unsigned i = 0; i < jit.count; ++i) {
-    if (jit.options[i] >= CU_JIT_NUM_OPTIONS) return CUDA_ERROR_INVALID_VALUE;
-    if (!wire::isPlainJitOption(jit.options[i]) && !isLog(jit.options[i])) {
-      return unsupported("a JIT option that lists symbols", "resolve them with cuModuleGetGlobal");
-    }
-  }
-  return CUDA_SUCCESS;
-}
-
-// Logs go into the program's buffers; the driver overwrites other options' values with its results.
-void takeResults(const JitOptions& jit, capnp::List<wire::JitOption>::Reader results) {
-  if (results.size() != jit.count) return;
-  for (unsigned i = 0; i < jit.count; ++i) {
-    if (!isLog(jit.options[i]) || jit.values[i] == nullptr) continue;
-    const auto room = static_cast<unsigned>(jit.valueOf(static_cast<CUjit_option>(jit.options[i] + 1)));
-    const auto text = results[i].getLog().asChars();
-    if (room > 0)
-      copyText(static_cast<char*>(jit.values[i]), static_cast<int>(std::min<unsigned>(room, INT_MAX)),
-               {text.begin(), text.size()});
-  }
-  for (unsigned i = 0; i < jit.count; ++i) {
-    void* value = reinterpret_cast<void*>(results[i].getValue());
-    if (!isLog(jit.options[i]) && jit.values[i] != value) jit.values[i] = value;
-  }
-}
-
 template <typename Handle>
-CUresult load(Call& call, Handle* handle, const void* data, const JitOptions& jit,
+CUresult load(Call& call, Handle* handle, const void* data, const GivenOptions& given,
               std::size_t limit = wire::kMaxPayload) {
   constexpr bool kLibrary = std::is_same_v<Handle, CUlibrary>;
   Ref<Context> context;
@@ -96,7 +56,7 @@ CUresult load(Call& call, Handle* handle, const void* data, const JitOptions& ji
     context = current;
   }
   if (handle == nullptr) return CUDA_ERROR_INVALID_VALUE;
-  FARGPU_CHECK(check(jit));
+  FARGPU_LET(jit, JitOptions::read(given.count, given.options, given.values));
   FARGPU_LET(image, gather(data, limit));
 
   const Ref<Module> module = call.client().make<Handle>(context);
@@ -105,32 +65,23 @@ CUresult load(Call& call, Handle* handle, const void* data, const JitOptions& ji
   body.setId(module->id);
   body.setLibrary(kLibrary);
   body.setLinked(!image.joined.empty());
-  auto options = body.initOptions(jit.count);
-  for (unsigned i = 0; i < jit.count; ++i) {
-    options[i].setOption(jit.options[i]);
-    if (!isLog(jit.options[i])) options[i].setValue(reinterpret_cast<std::uint64_t>(jit.values[i]));
-  }
+  jit.describe(body.initOptions(jit.count()));
   const CUresult result = request.ask();
-  takeResults(jit, request.reply<wire::LoadResult>().getOptions());
+  jit.takeResults(request.reply<wire::LoadResult>().getOptions());
   FARGPU_CHECK(result);
   FARGPU_CHECK(call.client().add(module));
   return store(handle, handleOf<Handle>(module->id));
 }
 
 template <typename Handle>
-CUresult loadFile(Call& call, Handle* handle, const char* path, const JitOptions& jit) {
-  if (path == nullptr) return CUDA_ERROR_INVALID_VALUE;
-  std::ifstream file(path, std::ios::binary | std::ios::ate);
-  const std::streamoff size = file.tellg();
-  if (size < 0) return CUDA_ERROR_FILE_NOT_FOUND;
-  if (static_cast<std::size_t>(size) + 1 >= wire::kMaxPayload) return tooLarge();
-  std::string bytes(size, '\0');
-  if (!file.seekg(0).read(bytes.data(), size)) return CUDA_ERROR_FILE_NOT_FOUND;
+CUresult loadFile(Call& call, Handle* handle, const char* path, const GivenOptions& given) {
+  FARGPU_LET(bytes, readImageFile(path));
   if (wire::isWrapper(bytes.data(), bytes.size())) return CUDA_ERROR_INVALID_IMAGE;
-  return load(call, handle, bytes.c_str(), jit, bytes.size() + 1);
+  return load(call, handle, bytes.c_str(), given, bytes.size() + 1);
 }
 
-CUresult findGlobal(Call& call, CUdeviceptr* address, std::size_t* size, const Ref<Module>& module, const char* name) {
+CUresult findGlobal(Call& call, CUdeviceptr* address, std::size_t* size, const Ref<Module>& module, const char* name,
+                    bool managed = false) {
   FARGPU_LET(current, call.context());
   FARGPU_CHECK(checkName(name));
   if (address == nullptr && size == nullptr) return CUDA_ERROR_INVALID_VALUE;
@@ -139,17 +90,20 @@ CUresult findGlobal(Call& call, CUdeviceptr* address, std::size_t* size, const R
   body.setParent(request.uses(module));
   body.setOwner(module->library);
   body.setName(name);
+  body.setManaged(managed);
   FARGPU_CHECK(request.ask());
 
   const auto found = request.reply<wire::FindGlobalResult>();
   const Context& context = module->context ? *module->context : *current;
-  AddressSpace& memory = call.client().memory;
-  memory.add(found.getAddress(), found.getSize(),
-             {.kind = Block::Kind::kGlobal,
-              .context = context.id,
-              .module = module->library != 0 ? module->library : module->id,
-              .device = context.device,
-              .clashes = !memory.reserve(found.getAddress(), found.getSize())});
+  const Block block{.kind = Block::Kind::kGlobal,
+                    .context = context.ownerId(),
+                    .module = module->library != 0 ? module->library : module->id,
+                    .device = context.device};
+  if (found.getManaged()) {
+    FARGPU_CHECK(placeManagedVariable(call, found.getAddress(), found.getSize(), block));
+  } else {
+    call.client().memory.reserveAndAdd(found.getAddress(), found.getSize(), block);
+  }
   storeIfWanted(address, found.getAddress());
   storeIfWanted(size, found.getSize());
   return CUDA_SUCCESS;
@@ -186,6 +140,7 @@ CUresult front::cuModuleUnload(Call& call, CUmodule hmod) {
   FARGPU_LET(module, call.find(hmod));
   if (module->library != 0) return CUDA_ERROR_NOT_PERMITTED;
   if (call.process().exiting) return CUDA_SUCCESS;
+  dropMirrorsOf(call, module->id);
   call.client().memory.removeOwnedBy(module->id);
   return remote::cuModuleUnload(call, hmod);
 }
@@ -193,6 +148,7 @@ CUresult front::cuModuleUnload(Call& call, CUmodule hmod) {
 CUresult front::cuLibraryUnload(Call& call, CUlibrary library) {
   FARGPU_LET(found, call.find(library));
   if (call.process().exiting) return CUDA_SUCCESS;
+  dropMirrorsOf(call, found->id);
   call.client().memory.removeOwnedBy(found->id);
   return remote::cuLibraryUnload(call, library);
 }
@@ -201,7 +157,7 @@ CUresult front::cuLibraryGetModule(Call& call, CUmodule* pMod, CUlibrary library
   FARGPU_LET(context, call.context());
   FARGPU_LET(parent, call.find(library));
   Client& client = call.client();
-  Id& known = parent->modules[context->id];
+  Id& known = parent->modules[context->ownerId()];
   if (!client.find<CUmodule>(known)) {
     const Ref<Module> module = client.make<CUmodule>(context);
     module->code = parent->code;
@@ -221,6 +177,11 @@ CUresult front::cuModuleGetGlobal_v2(Call& call, CUdeviceptr* dptr, size_t* byte
 CUresult front::cuLibraryGetGlobal(Call& call, CUdeviceptr* dptr, size_t* bytes, CUlibrary library, const char* name) {
   FARGPU_LET(module, call.find(library));
   return findGlobal(call, dptr, bytes, module, name);
+}
+
+CUresult front::cuLibraryGetManaged(Call& call, CUdeviceptr* dptr, size_t* bytes, CUlibrary library, const char* name) {
+  FARGPU_LET(module, call.find(library));
+  return findGlobal(call, dptr, bytes, module, name, true);
 }
 
 }  // namespace fargpu::shim

@@ -9,24 +9,15 @@ namespace {
 
 // What the GPU may well have, but a program cannot use through us.
 constexpr CUdevice_attribute kMissingFeatures[] = {
-    CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY,
     CU_DEVICE_ATTRIBUTE_INTEGRATED,
-    CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY,
     CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED,
+    CU_DEVICE_ATTRIBUTE_ONLY_PARTIAL_HOST_NATIVE_ATOMIC_SUPPORTED,
     CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS,
     CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS,
     CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM,
-    CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH,
-    CU_DEVICE_ATTRIBUTE_COOPERATIVE_MULTI_DEVICE_LAUNCH,
-    CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED,
-    CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED,
     CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES,
     CU_DEVICE_ATTRIBUTE_DIRECT_MANAGED_MEM_ACCESS_FROM_HOST,
-    CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
-    CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED,
     CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED,
-    CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
-    CU_DEVICE_ATTRIBUTE_MEMPOOL_SUPPORTED_HANDLE_TYPES,
     CU_DEVICE_ATTRIBUTE_HOST_MEMORY_POOLS_SUPPORTED,
     CU_DEVICE_ATTRIBUTE_HOST_NUMA_MEMORY_POOLS_SUPPORTED,
     CU_DEVICE_ATTRIBUTE_HOST_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
@@ -36,13 +27,13 @@ constexpr CUdevice_attribute kMissingFeatures[] = {
     CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED,
     CU_DEVICE_ATTRIBUTE_HOST_ALLOC_DMA_BUF_SUPPORTED,
     CU_DEVICE_ATTRIBUTE_TIMELINE_SEMAPHORE_INTEROP_SUPPORTED,
-    CU_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED,
-    CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED,
-    CU_DEVICE_ATTRIBUTE_SPARSE_CUDA_ARRAY_SUPPORTED,
-    CU_DEVICE_ATTRIBUTE_DEFERRED_MAPPING_CUDA_ARRAY_SUPPORTED,
-    CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS,
-    CU_DEVICE_ATTRIBUTE_CAN_USE_STREAM_WAIT_VALUE_NOR,
 };
+
+// As much of it as any of the driver's settings needs.
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? std::string(value, ::strnlen(value, 64)) : "";
+}
 
 // Takes the two locks in their order.
 Lock lockStartUp(Call& call) {
@@ -99,6 +90,8 @@ Device describe(wire::InitializeResult::Device::Reader found) {
     if (known[i]) device.attributes[i] = values[i];
   }
   for (const CUdevice_attribute missing : kMissingFeatures) device.attributes[missing] = 0;
+  device.attributes[CU_DEVICE_ATTRIBUTE_MEMPOOL_SUPPORTED_HANDLE_TYPES] =
+      device.attribute(CU_DEVICE_ATTRIBUTE_MEMPOOL_SUPPORTED_HANDLE_TYPES) & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
   return device;
 }
 
@@ -114,6 +107,8 @@ CUresult initialize(Call& call) {
   Request request(call, wire::Message::INITIALIZE);
   auto body = request.body<wire::Initialize>();
   if (visible != nullptr) body.setVisibleDevices(visible);
+  auto variables = body.initVariables(wire::kDriverVariables.size());
+  for (unsigned i = 0; i < variables.size(); ++i) variables.set(i, variable(wire::kDriverVariables[i]));
   FARGPU_CHECK(request.ask());
   for (const auto found : request.reply<wire::InitializeResult>().getDevices()) {
     Device device = describe(found);
@@ -124,8 +119,7 @@ CUresult initialize(Call& call) {
     client.devices.push_back(std::move(device));
   }
 
-  const char* blocking = std::getenv("CUDA_LAUNCH_BLOCKING");
-  client.launchBlocking = blocking != nullptr && std::atoi(blocking) != 0;
+  client.launchBlocking = std::atoi(variable("CUDA_LAUNCH_BLOCKING").c_str()) != 0;
   std::atexit([] { Process::get().exiting = true; });
   return CUDA_SUCCESS;
 }
@@ -146,7 +140,9 @@ CUresult front::cuDriverGetVersion(Call& call, int* driverVersion) {
   return store(driverVersion, connect(call) == CUDA_SUCCESS ? call.client().driverVersion : CUDA_VERSION);
 }
 
-// Eager loading would send cuBLAS's 186 MB of images when a handle is created.
-CUresult front::cuModuleGetLoadingMode(Call&, CUmoduleLoadingMode* mode) { return store(mode, CU_MODULE_LAZY_LOADING); }
+// Whatever the host's default is: eager loading sends cuBLAS's 186 MB of images when a handle is created.
+CUresult front::cuModuleGetLoadingMode(Call&, CUmoduleLoadingMode* mode) {
+  return store(mode, variable("CUDA_MODULE_LOADING") == "EAGER" ? CU_MODULE_EAGER_LOADING : CU_MODULE_LAZY_LOADING);
+}
 
 }  // namespace fargpu::shim

@@ -1,23 +1,30 @@
+#include "driver-shim/cuda/stream.h"
+
 #include "api/entries.h"
+#include "driver-shim/core/transfer.h"
 
 namespace fargpu::shim {
 namespace {
 
-// Whether we know, without asking, that the stream has finished all its work.
-bool knownDone(Call& call, const Stream& stream) {
-  const bool independent = (stream.flags & CU_STREAM_NON_BLOCKING) != 0;
-  return (stream.context->quiet() || (independent && !stream.busy)) && !call.session().lost();
+CUresult rereadPriority(Call& call, CUstream handle) {
+  FARGPU_LET(stream, call.stream(handle));
+  CUstreamAttrValue value{};
+  if (remote::cuStreamGetAttribute(call, handle, CU_LAUNCH_ATTRIBUTE_PRIORITY, &value) == CUDA_SUCCESS)
+    stream->priority = value.priority;
+  return CUDA_SUCCESS;
+}
+
+CUresult waitOnValue(Call& call, CUstream handle, const std::function<CUresult()>& send) {
+  FARGPU_LET(stream, call.stream(handle));
+  return call.client().mirrors.during(call, stream, {{.waitsForHost = true}}, send);
 }
 
 }  // namespace
 
-CUresult front::cuStreamCreate(Call& call, CUstream* phStream, unsigned Flags) {
-  return cuStreamCreateWithPriority(call, phStream, Flags, 0);
-}
-
-CUresult front::cuStreamCreateWithPriority(Call& call, CUstream* phStream, unsigned flags, int priority) {
+CUresult createStream(Call& call, CUstream* handle, unsigned flags, int priority,
+                      const std::function<CUresult(const Stream&)>& send) {
   FARGPU_LET(context, call.context());
-  if (phStream == nullptr || flags > CU_STREAM_NON_BLOCKING) return CUDA_ERROR_INVALID_VALUE;
+  if (handle == nullptr || flags > CU_STREAM_NON_BLOCKING) return CUDA_ERROR_INVALID_VALUE;
   if (priority != 0) {
     int least = 0, greatest = 0;
     FARGPU_CHECK(remote::cuCtxGetStreamPriorityRange(call, &least, &greatest));
@@ -27,13 +34,35 @@ CUresult front::cuStreamCreateWithPriority(Call& call, CUstream* phStream, unsig
   const Ref<Stream> stream = client.make<CUstream>(context);
   stream->flags = flags;
   stream->priority = priority;
-  FARGPU_CHECK(remote::cuStreamCreateWithPriority(call, *stream, flags, priority));
+  FARGPU_CHECK(send(*stream));
   FARGPU_CHECK(client.add(stream));
-  return store(phStream, handleOf<CUstream>(stream->id));
+  return store(handle, handleOf<CUstream>(stream->id));
+}
+
+void noteUseByGraph(Call& call, const Stream& stream, Event& event) {
+  if (stream.capture() == nullptr) return;
+  event.external = true;
+  call.client().effectsOf(stream.capture()->graph->id).emplace(0, Effect{.needsVerdict = true});
+}
+
+CUresult front::cuStreamCreate(Call& call, CUstream* phStream, unsigned Flags) {
+  return cuStreamCreateWithPriority(call, phStream, Flags, 0);
+}
+
+CUresult front::cuStreamCreateWithPriority(Call& call, CUstream* phStream, unsigned flags, int priority) {
+  return createStream(call, phStream, flags, priority, [&](const Stream& stream) {
+    return remote::cuStreamCreateWithPriority(call, stream, flags, stream.priority);
+  });
 }
 
 CUresult front::cuStreamDestroy_v2(Call& call, CUstream hStream) {
   FARGPU_LET(stream, call.find(hStream));
+  if (stream->capture() != nullptr && stream->capture()->origin == stream->id) {
+    stream->capture()->mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    CUgraph unfinished = nullptr;
+    if (cuStreamEndCapture(call, hStream, &unfinished) == CUDA_SUCCESS && stream->lastCapture->ownsGraph)
+      cuGraphDestroy(call, unfinished);
+  }
   FARGPU_CHECK(remote::cuStreamDestroy_v2(call, hStream));
   Context& context = *stream->context;
   if (stream->busy) context.orphanTicket = std::max(context.orphanTicket, stream->lastTicket);
@@ -42,23 +71,61 @@ CUresult front::cuStreamDestroy_v2(Call& call, CUstream hStream) {
 }
 
 CUresult front::cuStreamSynchronize(Call& call, CUstream hStream) {
-  FARGPU_LET(stream, call.stream(hStream));
-  Context& context = *stream->context;
-  if (knownDone(call, *stream) && !context.settledByQuery) return context.takeFailure(stream.get());
-  return remote::cuStreamSynchronize(call, hStream);
+  FARGPU_CHECK(call.checkUnsafeCall());
+  return awaitStream(call, hStream);
 }
 
 CUresult front::cuStreamQuery(Call& call, CUstream hStream) {
   FARGPU_LET(stream, call.stream(hStream));
-  if (knownDone(call, *stream)) return stream->context->takeFailure(stream.get());
+  FARGPU_CHECK(call.checkUnsafeCall());
+  if (call.client().knownDone(*stream)) return stream->context->takeFailure(stream.get());
   FARGPU_CHECK(remote::cuStreamQuery(call, hStream));
   stream->context->settledByQuery = true;
   return CUDA_SUCCESS;
 }
 
+// Waiting for a captured event joins its capture. Any other mixture of captures is for the driver to judge.
 CUresult front::cuStreamWaitEvent(Call& call, CUstream hStream, CUevent hEvent, unsigned Flags) {
   if (Flags > CU_EVENT_WAIT_EXTERNAL) return CUDA_ERROR_INVALID_VALUE;
-  return remote::cuStreamWaitEvent(call, hStream, hEvent, Flags);
+  FARGPU_LET(stream, call.stream(hStream));
+  FARGPU_LET(event, call.find(hEvent));
+  const Ref<Capture> captured = event->capture;
+  const bool joins = captured && captured->open && Flags == CU_EVENT_WAIT_DEFAULT;
+  const bool plain = joins
+                         ? !captured->doubtful && (stream->capture() == nullptr || stream->capture() == captured.get())
+                         : !captured && stream->capture() == nullptr && Flags == CU_EVENT_WAIT_DEFAULT;
+  call.waits = !plain;
+  FARGPU_CHECK(remote::cuStreamWaitEvent(call, hStream, hEvent, Flags));
+  if (joins) stream->lastCapture = captured;
+  if (Flags == CU_EVENT_WAIT_EXTERNAL) noteUseByGraph(call, *stream, *event);
+  return CUDA_SUCCESS;
+}
+
+CUresult front::cuStreamWaitValue32_v2(Call& call, CUstream stream, CUdeviceptr addr, cuuint32_t value,
+                                       unsigned flags) {
+  return waitOnValue(call, stream, [&] { return remote::cuStreamWaitValue32_v2(call, stream, addr, value, flags); });
+}
+
+CUresult front::cuStreamWaitValue64_v2(Call& call, CUstream stream, CUdeviceptr addr, cuuint64_t value,
+                                       unsigned flags) {
+  return waitOnValue(call, stream, [&] { return remote::cuStreamWaitValue64_v2(call, stream, addr, value, flags); });
+}
+
+CUresult front::cuStreamBatchMemOp_v2(Call& call, CUstream stream, unsigned count, CUstreamBatchMemOpParams* paramArray,
+                                      unsigned flags) {
+  return waitOnValue(call, stream,
+                     [&] { return remote::cuStreamBatchMemOp_v2(call, stream, count, paramArray, flags); });
+}
+
+CUresult front::cuStreamSetAttribute(Call& call, CUstream hStream, CUstreamAttrID attr,
+                                     const CUstreamAttrValue* value) {
+  FARGPU_CHECK(remote::cuStreamSetAttribute(call, hStream, attr, value));
+  return attr == CU_LAUNCH_ATTRIBUTE_PRIORITY ? rereadPriority(call, hStream) : CUDA_SUCCESS;
+}
+
+CUresult front::cuStreamCopyAttributes(Call& call, CUstream dst, CUstream src) {
+  FARGPU_CHECK(remote::cuStreamCopyAttributes(call, dst, src));
+  return rereadPriority(call, dst);
 }
 
 CUresult front::cuStreamGetFlags(Call& call, CUstream hStream, unsigned* flags) {
@@ -87,34 +154,9 @@ CUresult front::cuStreamGetCtx(Call& call, CUstream hStream, CUcontext* pctx) {
 }
 
 CUresult front::cuStreamGetCtx_v2(Call& call, CUstream hStream, CUcontext* pCtx, CUgreenCtx* pGreenCtx) {
-  storeIfWanted(pGreenCtx, nullptr);
-  return cuStreamGetCtx(call, hStream, pCtx);
-}
-
-// cuStreamBeginCapture is not forwarded, so no stream can be capturing.
-CUresult front::cuStreamIsCapturing(Call& call, CUstream hStream, CUstreamCaptureStatus* captureStatus) {
-  FARGPU_TRY(call.stream(hStream));
-  return store(captureStatus, CU_STREAM_CAPTURE_STATUS_NONE);
-}
-
-CUresult front::cuStreamGetCaptureInfo(Call& call, CUstream hStream, CUstreamCaptureStatus* status, cuuint64_t*) {
-  return cuStreamIsCapturing(call, hStream, status);
-}
-
-CUresult front::cuStreamGetCaptureInfo_v2(Call& call, CUstream hStream, CUstreamCaptureStatus* status, cuuint64_t*,
-                                          CUgraph*, const CUgraphNode**, size_t*) {
-  return cuStreamIsCapturing(call, hStream, status);
-}
-
-CUresult front::cuStreamGetCaptureInfo_v3(Call& call, CUstream hStream, CUstreamCaptureStatus* status, cuuint64_t*,
-                                          CUgraph*, const CUgraphNode**, const CUgraphEdgeData**, size_t*) {
-  return cuStreamIsCapturing(call, hStream, status);
-}
-
-CUresult front::cuThreadExchangeStreamCaptureMode(Call& call, CUstreamCaptureMode* mode) {
-  if (mode == nullptr || *mode > CU_STREAM_CAPTURE_MODE_RELAXED) return CUDA_ERROR_INVALID_VALUE;
-  std::swap(*mode, call.thread().captureMode);
-  return CUDA_SUCCESS;
+  FARGPU_LET(stream, call.stream(hStream));
+  storeIfWanted(pGreenCtx, handleOf<CUgreenCtx>(stream->context->green));
+  return store(pCtx, handleOf<CUcontext>(stream->context->ownerId()));
 }
 
 }  // namespace fargpu::shim

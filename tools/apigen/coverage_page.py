@@ -10,7 +10,6 @@ SECTIONS = {
     "cached": ("Cached", "One round trip the first time that a question is asked."),
     "local": ("Answered locally", "No round trip."),
     "manual": ("Forwarded by hand-written code", "Queued wherever CUDA would not block."),
-    "planned": ("Not forwarded yet", "These return `CUDA_ERROR_NOT_SUPPORTED` and log their name once."),
 }
 NVML_SECTIONS = {
     "sync": ("Forwarded", "Answered by the host's NVML."),

@@ -4,17 +4,16 @@ import json
 
 from forwarding import forwarded, stub_signature
 from headers import Api, Parameter, plain_name
-from table import UNSUPPORTED, Row, TableError
-
-NOT_YET = "fargpu does not forward it yet"
+from table import Row, TableError
 
 
-def declare(parameters: list[Parameter], *first: str) -> str:
-    return ", ".join([*first, *(f"{each.type} {each.name}" for each in parameters)])
+def declare(parameters: list[Parameter], *first: str, unused: bool = False) -> str:
+    mark = "[[maybe_unused]] " if unused else ""
+    return ", ".join([*first, *(f"{mark}{each.type} {each.name}" for each in parameters)])
 
 
 def reason(row: Row) -> str:
-    return row.notes.get("why", NOT_YET) if row.mode in UNSUPPORTED else ""
+    return row.notes["why"] if row.mode == "refused" else ""
 
 
 def entries_header(rows: list[Row]) -> str:
@@ -32,18 +31,29 @@ def entries_header(rows: list[Row]) -> str:
     )
 
 
+def hosted_header(rows: list[Row]) -> str:
+    return (
+        '#pragma once\n#include "backend/worker/handlers.h"\nnamespace fargpu::worker::hosted {\n'
+        + "".join(
+            f"CUresult {row.symbol}({declare(row.parameters, 'Job& job')});\n" for row in rows if "hosted" in row.flags
+        )
+        + "}\n"
+    )
+
+
 def export(symbol: str, api: Api, rows: dict[str, Row]) -> str:
     row = rows[plain_name(symbol)]
     parameters = [] if symbol in api.graphics else api.prototypes[symbol]
-    if row.mode in UNSUPPORTED:
+    if row.mode == "refused":
         return f"EXPORT {symbol}({', '.join(each.type for each in parameters)}) {{ return refuse({row.id}); }}"
     if symbol in api.graphics:
         raise TableError(f"{symbol} needs headers that we do not build with")
     target = rows[row.notes["of"]] if row.mode == "alias" else row
     entry = f"{{{row.id}, {json.dumps(symbol != row.symbol)}, {json.dumps('preinit' in target.flags)}}}"
     body = f"{'front' if target.hand_written else 'remote'}::{target.symbol}"
-    arguments = ", ".join([entry, body, *(each.name for each in parameters)])
-    return f"EXPORT {symbol}({declare(parameters)}) {{ return enter({arguments}); }}"
+    passed = [row.notes["with"]] if "with" in row.notes else [each.name for each in parameters]
+    arguments = ", ".join([entry, body, *passed])
+    return f"EXPORT {symbol}({declare(parameters, unused=True)}) {{ return enter({arguments}); }}"
 
 
 def exports_source(api: Api, rows: dict[str, Row]) -> str:

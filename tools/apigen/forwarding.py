@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from parameters import crossings
+from parameters import Crossing, crossings
 from table import FORWARDED, Row
 
 
@@ -33,27 +33,52 @@ def stub_signature(row: Row) -> str:
     return f"CUresult {row.symbol}({', '.join(['Call& call'] + [part.declaration for part in crossings(row)])})"
 
 
+def requirement(row: Row) -> str:
+    return f"if (!({row.notes['requires']})) return CUDA_ERROR_INVALID_VALUE;" if "requires" in row.notes else ""
+
+
+def in_order(parts: list[Crossing]) -> list[Crossing]:
+    return sorted(parts, key=lambda part: part.counted)
+
+
+def finish(row: Row, call: str, done: list[str], outputs: list[str]) -> list[str]:
+    """A row that `reports` has outputs to give even when it fails."""
+    if "reports" in row.flags:
+        return [f"const CUresult outcome = {call};", *outputs, "return outcome;"]
+    return [f"FARGPU_CHECK({call});", *done, *outputs, "return CUDA_SUCCESS;"]
+
+
+def ordering(row: Row) -> str:
+    by_handles = "legacy" in row.flags or any(each.pointee in ("CUstream", "CUevent") for each in row.parameters)
+    if "barrier" not in row.flags and (by_handles or "unordered" in row.flags or row.mode == "cached"):
+        return ""
+    return "request.barrierForEveryContext();" if "nocontext" in row.flags else "request.barrier();"
+
+
 def client_stub(row: Row) -> str:
     parts = crossings(row)
-    types = {each.pointee for each in row.parameters}
-    ordered_by_handles = bool(types & {"CUstream", "CUevent"})
     names_its_context = any(each.type in ("CUstream", "CUevent", "CUmodule") for each in row.parameters)
-    barrier = "barrierForEveryContext" if "nocontext" in row.flags else "barrier"
     send = {"queued": "queue", "sync": "ask", "cached": "askOnce"}[row.mode]
+    reply = [f"auto out = request.reply<wire::{row.message}Result>();"] if any(part.reply for part in parts) else []
     body = block(
         [
             "" if names_its_context or "nocontext" in row.flags else "FARGPU_TRY(call.context());",
-            *(part.client_check for part in parts),
+            "FARGPU_LET(legacyStream, call.stream(CU_STREAM_LEGACY));" if "legacy" in row.flags else "",
+            requirement(row),
+            *(part.client_check for part in in_order(parts)),
+            "FARGPU_CHECK(call.client().mirrors.beforeWork(call));" if "work" in row.flags else "",
             f"Request request(call, {row.id});",
             f"[[maybe_unused]] auto in = request.body<wire::{row.message}>();",
             *(part.client_send for part in parts),
-            "" if ordered_by_handles or "unordered" in row.flags or row.mode == "cached" else f"request.{barrier}();",
+            "request.uses(legacyStream);" if "legacy" in row.flags else "",
+            ordering(row),
             "request.observes();" if "observes" in row.flags else "",
-            f"FARGPU_CHECK(request.{send}());",
-            *(part.client_done for part in parts),
-            f"auto out = request.reply<wire::{row.message}Result>();" if any(part.reply for part in parts) else "",
-            *(part.client_receive for part in parts),
-            "return CUDA_SUCCESS;",
+            *finish(
+                row,
+                f"request.{send}()",
+                [part.client_done for part in parts],
+                reply + [part.client_receive for part in parts],
+            ),
         ]
     )
     return f"{stub_signature(row)} {{\n{body}}}\n"
@@ -62,21 +87,27 @@ def client_stub(row: Row) -> str:
 def client_stubs(rows: list[Row]) -> str:
     return (
         '#include "api/calls.capnp.h"\n#include "api/entries.h"\n#include "driver-shim/core/request.h"\n'
+        '#include "driver-shim/core/values.h"\n'
         "namespace fargpu::shim::remote {\n" + "".join(map(client_stub, forwarded(rows))) + "}\n"
     )
 
 
 def worker_handler(row: Row) -> str:
     parts = crossings(row)
+    arguments = [part.argument for part in parts]
+    call = f"job.driver().{row.symbol}({', '.join(arguments)})"
+    if "hosted" in row.flags:
+        call = f"hosted::{row.symbol}({', '.join(['job', *arguments])})"
+    sizes = " + ".join(f"{each.name}.size()" for each, part in zip(row.parameters, parts, strict=True) if part.reply)
+    reply = [f"auto out = job.reply<wire::{row.message}Result>({sizes});"] if sizes else []
+    ordered = in_order(parts)
     body = block(
         [
             f"[[maybe_unused]] auto in = job.body<wire::{row.message}>();",
-            *(part.worker_receive for part in parts),
-            f"FARGPU_CHECK(job.driver().{row.symbol}({', '.join(part.argument for part in parts)}));",
-            *(part.worker_done for part in parts),
-            f"auto out = job.reply<wire::{row.message}Result>();" if any(part.reply for part in parts) else "",
-            *(part.worker_send for part in parts),
-            "return CUDA_SUCCESS;",
+            *(part.worker_receive for part in ordered if not part.counted),
+            requirement(row),
+            *(part.worker_receive for part in ordered if part.counted),
+            *finish(row, call, [part.worker_done for part in parts], reply + [part.worker_send for part in parts]),
         ]
     )
     return f"static CUresult serve{row.message}(Job& job) {{\n{body}}}\n"
@@ -85,7 +116,7 @@ def worker_handler(row: Row) -> str:
 def worker_dispatch(rows: list[Row]) -> str:
     cases = block(f"  case {row.id}: return serve{row.message};" for row in forwarded(rows))
     return (
-        '#include "api/calls.capnp.h"\n#include "backend/worker/handlers.h"\nnamespace fargpu::worker {\n'
+        '#include "api/calls.capnp.h"\n#include "api/hosted.h"\nnamespace fargpu::worker {\n'
         + "".join(map(worker_handler, forwarded(rows)))
         + f"Handler generatedHandler(std::uint16_t call) {{\n  switch (call) {{\n{cases}"
         + "    default: return nullptr;\n  }\n}\n}\n"

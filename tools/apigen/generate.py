@@ -24,6 +24,7 @@ def generate(compiler: str, include: Path, nvml_include: Path, table: Path) -> d
         "stubs.cpp": forwarding.client_stubs(rows),
         "dispatch.cpp": forwarding.worker_dispatch(rows),
         "entries.h": exports.entries_header(rows),
+        "hosted.h": exports.hosted_header(rows),
         "exports.cpp": exports.exports_source(api, by_symbol),
         "catalog.cpp": exports.catalog_source(api, rows),
         "driver_functions.inc": exports.driver_functions(api, rows),

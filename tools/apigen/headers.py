@@ -4,7 +4,7 @@ import re
 import subprocess
 import tempfile
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 CORE = ["cuda.h", "cudaProfiler.h", "cudaTypedefs.h", "cudaProfilerTypedefs.h"]
@@ -41,6 +41,12 @@ class Api:
     graphics: set[str]
     versions: list[Version]
     results: list[str]
+    typedefs: dict[str, str] = field(default_factory=dict)  # To the text that defines each.
+
+    def definition(self, name: str) -> str:
+        """With the definitions of the types that it names."""
+        text = self.typedefs.get(name, "")
+        return " ".join([text, *(self.definition(each) for each in set(re.findall(r"\w+", text)) - {name})])
 
 
 def plain_name(symbol: str) -> str:
@@ -76,6 +82,15 @@ def parse_prototypes(text: str) -> dict[str, list[Parameter]]:
     }
 
 
+def parse_typedefs(text: str) -> dict[str, str]:
+    """Of structs, unions and pointers. Enumerations are left out."""
+    braces = r"\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*\}"
+    found = re.findall(rf"typedef\s+((?:struct|union)[^;{{}}]*{braces}|(?!enum)[^;{{}}()]*?)\s*(\w+)\s*;", text)
+    return {name: meaning for meaning, name in found} | dict.fromkeys(
+        re.findall(r"typedef[^;{]*\(\s*\*(\w+)\)", text), "*"
+    )
+
+
 def pair_versions(text: str, symbols: set[str]) -> list[Version]:
     """The typedefs date each variant but do not name its symbol: the newest date goes with the highest _vN."""
     dates: dict[tuple[str, str], set[int]] = defaultdict(set)
@@ -100,4 +115,5 @@ def read_api(compiler: str, include: Path) -> Api:
         graphics=set(prototypes) - set(parse_prototypes(core)),
         versions=pair_versions(everything, set(prototypes)),
         results=re.findall(r"\b(CUDA_SUCCESS|CUDA_ERROR_\w+)\s*=", core),
+        typedefs=parse_typedefs(core),
     )

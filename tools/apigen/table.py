@@ -8,9 +8,9 @@ from headers import Api, Parameter, plain_name
 
 FORWARDED = {"sync", "queued", "cached"}
 HAND_WRITTEN = {"local", "manual"}
-UNSUPPORTED = {"refused", "planned"}
-CUDA_MODES = FORWARDED | HAND_WRITTEN | UNSUPPORTED | {"alias"}
-FLAGS = {"guarded", "unordered", "observes", "nocontext", "preinit"}
+CUDA_MODES = FORWARDED | HAND_WRITTEN | {"alias", "refused"}
+FLAGS = {"guarded", "unordered", "observes", "nocontext", "preinit", "hosted", "work", "legacy", "barrier", "reports"}
+NOTES = {"why", "of", "with", "owner", "requires"}
 
 
 class TableError(Exception):
@@ -25,6 +25,7 @@ class Row:
     flags: set[str]
     notes: dict[str, str]
     parameters: list[Parameter]
+    api: Api
 
     @property
     def message(self) -> str:
@@ -40,10 +41,11 @@ def parse_row(line: str, api: Api, modes: set[str]) -> Row:
     if symbol not in api.prototypes:
         raise TableError(f"the headers have no {symbol}; fargpu builds against CUDA 13.0")
     notes = dict(word.split("=", 1) for word in words if "=" in word)
-    row = Row(int(number), symbol, mode, {word for word in words if "=" not in word}, notes, api.prototypes[symbol])
+    flags = {word for word in words if "=" not in word}
+    row = Row(int(number), symbol, mode, flags, notes, api.prototypes[symbol], api)
     if mode not in modes:
         raise TableError(f"{symbol} has the unknown mode {mode}")
-    if unknown := (row.flags - FLAGS) | (set(notes) - {"why", "of"} - {each.name for each in row.parameters}):
+    if unknown := (row.flags - FLAGS) | (set(notes) - NOTES - {each.name for each in row.parameters}):
         raise TableError(f"{symbol} has no flag or parameter {', '.join(sorted(unknown))}")
     if mode == "refused" and "why" not in notes:
         raise TableError(f"{symbol} is refused with no why=")

@@ -24,6 +24,12 @@ inline bool reserveAddresses(std::uint64_t address, std::size_t size) {
   return false;
 }
 
+// Replaces what is there, which must be the caller's, with zeroed memory or with a bare reservation.
+inline bool remap(std::uint64_t address, std::size_t size, int protection) {
+  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | (protection == PROT_NONE ? MAP_NORESERVE : 0);
+  return ::mmap(reinterpret_cast<void*>(address), size, protection, flags, -1, 0) != MAP_FAILED;
+}
+
 // A memfd that nobody can shrink under those who map it.
 inline Result<Fd> sealedMemory(const char* name, std::size_t size) {
   Fd memory(::memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
@@ -39,6 +45,10 @@ class Mapping {
  public:
   static Result<Mapping> reserve(std::size_t size) {
     return map(size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
+  }
+  // Only the pages that are written take memory.
+  static Result<Mapping> zeroed(std::size_t size) {
+    return map(size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
   }
   static Result<Mapping> shared(int memory, std::size_t size) {
     return map(size, PROT_READ | PROT_WRITE, MAP_SHARED, memory);

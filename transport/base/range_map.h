@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <utility>
 
 namespace fargpu {
 
@@ -18,8 +19,27 @@ class RangeMap {
     Value value{};
   };
 
-  void insert(std::uint64_t base, std::uint64_t size, Value value) { ranges_[base] = {base, size, std::move(value)}; }
+  // Takes the place of whatever was there.
+  void insert(std::uint64_t base, std::uint64_t size, Value value) {
+    clear(base, size);
+    ranges_[base] = {base, size, std::move(value)};
+  }
   void erase(std::uint64_t base) { ranges_.erase(base); }
+
+  // A range that lies partly outside keeps those parts.
+  void clear(std::uint64_t base, std::uint64_t size) {
+    splitAt(base);
+    splitAt(base + size);
+    ranges_.erase(ranges_.lower_bound(base), ranges_.lower_bound(base + size));
+  }
+
+  // Of those that start within the stretch. `gone(value)` hears of each.
+  template <typename Gone>
+  void eraseWithin(std::uint64_t base, std::uint64_t size, Gone gone) {
+    for (auto each = ranges_.lower_bound(base); each != ranges_.end() && each->first - base < size;
+         each = ranges_.erase(each))
+      gone(each->second.value);
+  }
 
   template <typename Predicate>
   void eraseIf(Predicate matches) {
@@ -34,8 +54,36 @@ class RangeMap {
     const std::uint64_t offset = address - range.base;
     return offset < range.size && size <= range.size - offset ? &range : nullptr;
   }
+  Range* find(std::uint64_t address, std::uint64_t size = 1) {
+    return const_cast<Range*>(std::as_const(*this).find(address, size));
+  }
+
+  // As find(), but the stretch may run on through neighbours for which `joins` holds. Returns the first of them.
+  template <typename Joins>
+  const Range* findAcross(std::uint64_t address, std::uint64_t size, Joins joins) const {
+    const Range* first = find(address);
+    for (const Range* each = first; each != nullptr;) {
+      const std::uint64_t end = each->base + each->size;
+      if (size <= end - address) return first;
+      const Range* next = find(end);
+      each = next != nullptr && joins(each->value, next->value) ? next : nullptr;
+    }
+    return nullptr;
+  }
+
+  bool overlaps(std::uint64_t address, std::uint64_t size) const {
+    const auto next = ranges_.lower_bound(address);
+    return find(address) != nullptr || (next != ranges_.end() && next->first - address < size);
+  }
 
  private:
+  void splitAt(std::uint64_t address) {
+    Range* range = find(address);
+    if (range == nullptr || range->base == address) return;
+    ranges_[address] = {address, range->base + range->size - address, range->value};
+    range->size = address - range->base;
+  }
+
   std::map<std::uint64_t, Range> ranges_;
 };
 
@@ -49,6 +97,15 @@ class RangeAllocator {
     remove(base, room);
     if (room > size) add(base + size, room - size);
     return base;
+  }
+
+  std::optional<std::uint64_t> takeAligned(std::uint64_t size, std::uint64_t alignment) {
+    const auto loose = take(size + alignment);
+    if (!loose) return std::nullopt;
+    const std::uint64_t before = (alignment - *loose % alignment) % alignment;
+    if (before > 0) give(*loose, before);
+    give(*loose + before + size, alignment - before);
+    return *loose + before;
   }
 
   void give(std::uint64_t base, std::uint64_t size) {

@@ -8,6 +8,8 @@ namespace fargpu {
 // A channel as a program or a worker sees it: a port for each lane, and a way to wait for the pumps.
 class Endpoint {
  public:
+  static constexpr Clock::duration kLongestSleep = std::chrono::milliseconds(200);
+
   Endpoint(Channel channel, Fd controlBell, Fd bulkBell)
       : channel_(std::move(channel)),
         ports_{Port(channel_, kControlLane, std::move(controlBell)), Port(channel_, kBulkLane, std::move(bulkBell))} {}
@@ -26,11 +28,11 @@ class Endpoint {
   }
 
   // May return early, and does so a few times a second.
-  void awaitChange(std::uint64_t seen) const {
+  void awaitChange(std::uint64_t seen, Clock::duration limit = kLongestSleep) const {
     const auto changed = [&] { return epoch() != seen; };
     for (Backoff backoff; !changed();) {
       if (backoff.poll()) continue;
-      if (!channel_.sleepUnless(changed, std::chrono::milliseconds(200))) checkPumps();
+      if (!channel_.sleepUnless(changed, limit)) checkPumps();
       return;
     }
   }

@@ -88,6 +88,11 @@ capnp::Data::Reader toData(const T& value) {
   return {reinterpret_cast<const kj::byte*>(bytesOf(value).data()), sizeof value};
 }
 
+inline capnp::Data::Reader asData(Bytes bytes) {
+  return {reinterpret_cast<const kj::byte*>(bytes.data()), bytes.size()};
+}
+inline Bytes asBytes(capnp::Data::Reader data) { return bytesAt(data.begin(), data.size()); }
+
 template <typename T>
 T fromData(capnp::Data::Reader data) {
   if (data.size() != sizeof(T)) throw Malformed("a field has the wrong size");

@@ -9,8 +9,10 @@
 // What a program and its worker write into the lanes. Every part of a frame is padded to 8 bytes.
 namespace fargpu::wire {
 
-// Names a context, stream, event or any other object. The client chooses it; 0 is none.
+// Names a context, stream, event or any other object; 0 is none.
 using Id = std::uint32_t;
+inline constexpr Id kFirstWorkerId = 0x8000'0000;  // The client chooses those below.
+inline constexpr Id kNoSuchId = UINT32_MAX;        // Stands for a handle that is not one of ours.
 
 // A payload up to this size follows its request. A larger one goes by the bulk lane.
 inline constexpr std::size_t kMaxInlinePayload = 64 * kKiB;
@@ -35,6 +37,7 @@ struct RequestHeader {
     kBlockingStream = 32,  // `stream` is the legacy stream (0), or is ordered with it.
     kChangesEvent = 64,    // Those that only read an event may pass each other.
     kEveryContext = 128,   // Widens kBarrier.
+    kUrgent = 256,         // Passes all but its own kind, as stalled work may be waiting for it. Nothing passes it.
   };
 
   std::uint16_t call = 0;  // An id of the API table, or a Message.
@@ -62,6 +65,10 @@ struct NoticeHeader {
     kCompleted,  // An array of Completion.
     kFarewell,   // Why the worker is ending the session.
     kCongested,  // While `result` is not 0, the program is to wait for the reply to every request.
+    kReplyPart,  // The start of a reply's body, if that is too long for one notice.
+    kPatch,      // Bytes that the device changed in mirrored memory.
+    kHoldEnded,  // The work behind the hold `ticket` is done, and its patches have been sent.
+    kCallback,   // The callback `ticket` is to run, with the status `result`: a gate's number, then its argument.
   };
 
   Kind kind = Kind::kReply;
@@ -76,6 +83,7 @@ struct NoticeHeader {
   std::size_t frameBytes() const { return sizeof *this + padded(bodyBytes); }
 };
 inline constexpr std::size_t kMaxNoticeBody = kChunkBytes;
+inline constexpr std::size_t kMaxReplyBytes = 512 * kMiB;
 
 struct Completion {
   Id event = 0;

@@ -25,6 +25,24 @@ enum Message {
   nvmlInitialize @16;
   nvmlCall @17;
   nvmlProcesses @18;
+  mirror @19;
+  dropMirror @20;
+  patch @21;
+  hold @22;
+  endHold @23;
+  exchange @24;
+  resume @25;
+  setNode @26;
+  getNode @27;
+  captureInfo @28;
+  forgetGraph @29;
+  driverHandle @30;
+  drawGraph @31;
+  link @32;
+  listFunctions @33;
+  launchTogether @34;
+  exportHandle @35;
+  importHandle @36;
 }
 
 struct Empty {}
@@ -41,6 +59,7 @@ struct HelloResult {
 
 struct Initialize {
   visibleDevices @0 :Text;   # Absent if CUDA_VISIBLE_DEVICES is unset.
+  variables @1 :List(Text);  # The values of kDriverVariables; empty if unset.
 }
 struct InitializeResult {
   struct Device {
@@ -58,6 +77,7 @@ struct OpenContext {
   device @1 :Int32;
   flags @2 :UInt32;
   primary @3 :Bool;
+  affinities @4 :Data;   # An array of CUexecAffinityParam.
 }
 
 struct Allocate {
@@ -84,6 +104,8 @@ struct Rectangle {
   width @1 :UInt64;   # In bytes.
   count @2 :UInt64;
   pitch @3 :UInt64;
+  array @4 :UInt32;
+  slice @5 :UInt32;
 }
 
 # The payload goes into the rows, starting `offset` bytes into them.
@@ -91,6 +113,10 @@ struct Upload {
   to @0 :Rectangle;
   offset @1 :UInt64;
   finish @2 :Bool;   # Then wait for the stream.
+
+  # If not 0 there is no payload: when the stream gets there, this callback is asked for `size` bytes.
+  callback @3 :UInt32;
+  size @4 :UInt32;
 }
 
 # The bytes come back as data notices under the request's ticket.
@@ -142,10 +168,37 @@ struct FindGlobal {
   parent @0 :UInt32;
   name @1 :Text;
   owner @2 :UInt32;   # The library of a module that came from one.
+  managed @3 :Bool;   # The program asked for a managed one.
 }
 struct FindGlobalResult {
   address @0 :UInt64;
   size @1 :UInt64;
+  managed @2 :Bool;
+}
+
+# The names of a module's functions, or of a library's kernels.
+struct ListFunctions {
+  parent @0 :UInt32;
+  count @1 :UInt32;
+}
+struct ListFunctionsResult {
+  names @0 :List(Text);
+}
+
+# The payload is the input to add.
+struct Link {
+  enum Step { create @0; add @1; complete @2; }
+  step @0 :Step;
+  state @1 :UInt32;
+  options @2 :List(JitOption);
+  inputType @3 :UInt32;
+  name @4 :Text;
+}
+struct LinkResult {
+  state @0 :UInt32;
+  options @1 :List(JitOption);        # Those that it was created with. Sent on failure too.
+  inputOptions @2 :List(JitOption);
+  image @3 :Data;
 }
 
 # The payload is the kernel's arguments.
@@ -160,12 +213,119 @@ struct Launch {
   sharedBytes @7 :UInt32;
   asBuffer @8 :Bool;     # The program passed `extra`, not `kernelParams`.
   attributes @9 :Data;   # An array of CUlaunchAttribute.
+
+  enum Purpose { run @0; countClusters @1; findClusterSize @2; }
+  purpose @10 :Purpose;
+}
+struct LaunchResult {
+  answer @0 :Int32;
+}
+
+struct LaunchTogether {
+  struct Part {
+    launch @0 :Launch;
+    stream @1 :UInt32;
+    arguments @2 :Data;
+  }
+  parts @0 :List(Part);
+  flags @1 :UInt32;
 }
 
 # The worker sends a completion when the event has happened.
 struct Record {
   event @0 :UInt32;
   flags @1 :UInt32;
+  unwatched @2 :Bool;   # It sends none: the event is captured, or the program will ask.
+}
+
+# Gives the worker a copy of some host memory, at first all zeroes. DropMirror has the same body.
+struct Mirror {
+  enum Kind {
+    pinned @0;     # Host memory there too.
+    managed @1;    # Device memory, if it can be had.
+    variable @2;   # A module's managed variable, which the driver has placed.
+  }
+  kind @0 :Kind;
+  address @1 :UInt64;
+  size @2 :UInt64;
+}
+
+# The payload is an array of Span, which are exchanged until the hold ends. A Patch has a payload and no body.
+struct Hold {
+  id @0 :UInt32;
+}
+struct EndHold {
+  id @0 :UInt32;
+  afterStream @1 :Bool;   # When the request's stream gets here, with a notice. Otherwise now.
+}
+
+# Whether to send changes to pinned mirrors from time to time, as well as when work is seen to finish.
+struct Exchange {
+  on @0 :Bool;
+}
+
+# Answers a callback notice. For a deferred upload, the payload is its bytes from `offset`.
+struct Resume {
+  gate @0 :UInt64;
+  offset @1 :UInt32;
+  more @2 :Bool;
+}
+
+struct NodeParameters {
+  record @0 :Data;     # A CUgraphNodeParams with ids for handles, and for a host function its callback's id.
+  array @1 :Data;      # What it points to: arguments, memory operations or access rights.
+  asBuffer @2 :Bool;
+}
+
+# Adds a node to `graph`; or else changes `node`, in `executable` if there is one.
+struct SetNode {
+  graph @0 :UInt32;
+  node @1 :UInt32;
+  executable @2 :UInt32;
+  dependencies @3 :Data;
+  edges @4 :Data;
+  parameters @5 :NodeParameters;
+}
+struct SetNodeResult {
+  node @0 :UInt32;
+  address @1 :UInt64;   # Of an allocation.
+  bodies @2 :Data;      # Of a conditional.
+}
+
+# Answered with NodeParameters.
+struct GetNode {
+  node @0 :UInt32;
+  type @1 :UInt32;
+}
+
+struct CaptureInfo {
+  withEdges @0 :Bool;
+  withDependencies @1 :Bool;
+}
+struct CaptureInfoResult {
+  status @0 :UInt32;
+  serial @1 :UInt64;
+  graph @2 :UInt32;
+  dependencies @3 :Data;
+  edges @4 :Data;
+}
+
+# For ForgetGraph, DriverHandle, DrawGraph and ExportHandle.
+struct About {
+  id @0 :UInt32;
+  flags @1 :UInt64;
+}
+struct AboutResult {
+  bytes @0 :Data;
+}
+
+struct ImportHandle {
+  token @0 :Data;   # From ExportHandle, in another session.
+  pool @1 :Bool;
+  flags @2 :UInt64;
+}
+struct ImportHandleResult {
+  id @0 :UInt32;
 }
 
 struct NvmlInitializeResult {

@@ -13,6 +13,11 @@ struct Rows {
   std::uint64_t count = 1;
   std::uint64_t pitch = 0;
 
+  // If this id is not 0, the rows are in a slice of that array, and column x of row y has the address y * pitch + x.
+  std::uint32_t array = 0;
+  std::uint32_t slice = 0;
+  static constexpr std::uint64_t kArrayPitch = std::uint64_t{1} << 36;
+
   // How far they reach from `address`. Empty if they overlap or the sum overflows; the rest assume that it is not.
   std::optional<std::uint64_t> extent() const {
     std::uint64_t bytes = 0;

@@ -1,0 +1,65 @@
+#pragma once
+
+#include "backend/worker/device_mover.h"
+#include "backend/worker/outbox.h"
+#include "transport/base/range_map.h"
+#include "transport/wire/messages.h"
+
+namespace fargpu::worker {
+
+// The worker's copies of the program's host memory.
+class Mirrors {
+ public:
+  using Kind = wire::Mirror::Kind;
+
+  Mirrors(const Driver& driver, Outbox& outbox) : driver_(driver), outbox_(outbox) {}
+
+  // In the current context. Unless it is a variable, the span is a free part of the window.
+  CUresult create(Kind kind, wire::Span span, CUcontext context, CUdevice device);
+  CuResult<Kind> drop(wire::Span span);
+  void closeContext(CUcontext context);
+
+  CUresult apply(Bytes patch);
+
+  void hold(std::uint32_t id, Bytes spans);
+  void endHold(std::uint32_t id);
+  bool holding() const { return holding_; }
+
+  // Sends what the device has changed in the spans that are held.
+  void sendChanges() { send(false); }
+
+  // While this is on, exchange() sends the changes to pinned memory, as often as their cost allows.
+  void setExchanging(bool on) { exchanging_ = on; }
+  bool exchanging() const { return exchanging_; }
+  void exchange();
+
+ private:
+  struct Mirror {
+    Kind kind{};
+    bool onDevice = false;
+    CUcontext context = nullptr;
+    std::shared_ptr<Mapping> twin;
+  };
+  using Range = RangeMap<Mirror>::Range;
+
+  CUresult mapOnDevice(wire::Span span, CUcontext context, CUdevice device);
+  CUresult mapOnHost(wire::Span span) const;
+  CUresult prepareMover(CUcontext context);
+  template <typename Use>
+  CUresult withMover(CUcontext context, Use use);
+  void send(bool onlyPinned);
+
+  const Driver& driver_;
+  Outbox& outbox_;
+  std::atomic<bool> holding_ = false, exchanging_ = false;
+  Clock::time_point nextExchange_;  // Only the thread that is reporting uses it.
+
+  std::mutex creating_;  // Taken before `mutex_`, which patches need meanwhile.
+  std::mutex mutex_;     // Guards the rest, and keeps a patch from landing between reading memory and comparing it.
+  RangeMap<Mirror> mirrors_;
+  std::map<CUcontext, DeviceMover> movers_;
+  std::map<std::uint32_t, std::vector<wire::Span>> holds_;
+  wire::HeldSpans held_;
+};
+
+}  // namespace fargpu::worker
