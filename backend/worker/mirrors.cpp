@@ -20,10 +20,19 @@ CUresult Mirrors::prepareMover(CUcontext context) {
   std::unique_lock lock(mutex_);
   if (movers_.contains(context)) return CUDA_SUCCESS;
   lock.unlock();
-  FARGPU_LET(mover, DeviceMover::create(driver_));
+  FARGPU_CHECK(driver_.cuCtxPushCurrent_v2(context));
+  const CuResult<DeviceMover> mover = DeviceMover::create(driver_);
+  driver_.cuCtxPopCurrent_v2(&context);
+  FARGPU_TRY(mover);
   lock.lock();
-  movers_.emplace(context, mover);
+  movers_.emplace(context, *mover);
   return CUDA_SUCCESS;
+}
+
+// The context whose mover reaches it; null if the CPU does. With `mutex_` held.
+CUcontext Mirrors::routeTo(const Mirror& mirror) const {
+  if (mirror.kind == Kind::VARIABLE) return movers_.empty() ? nullptr : movers_.begin()->first;
+  return mirror.onDevice ? mirror.context : nullptr;
 }
 
 // With `mutex_` held.
@@ -82,23 +91,39 @@ CUresult Mirrors::mapOnHost(wire::Span span) const {
   return result;
 }
 
+CUresult Mirrors::add(wire::Span span, Mirror mirror) {
+  Result<Mapping> twin = Mapping::zeroed(span.size);
+  if (!twin) return CUDA_ERROR_OUT_OF_MEMORY;
+  mirror.twin = std::make_shared<Mapping>(std::move(*twin));
+  const std::lock_guard lock(mutex_);
+  if (mirrors_.overlaps(span.address, span.size)) return CUDA_ERROR_ALREADY_MAPPED;
+  mirrors_.insert(span.address, span.size, std::move(mirror));
+  return CUDA_SUCCESS;
+}
+
 // A managed block that device memory cannot hold lies in host memory, as CUDA's own would.
-CUresult Mirrors::create(Kind kind, wire::Span span, CUcontext context, CUdevice device) {
+CUresult Mirrors::create(bool managed, wire::Span span, CUcontext context, CUdevice device) {
   const std::lock_guard creating(creating_);
-  const wire::Span taken = kind == Kind::VARIABLE ? span : granulesOf(span);
+  const wire::Span taken = granulesOf(span);
   std::unique_lock lock(mutex_);
   if (mirrors_.overlaps(taken.address, taken.size)) return CUDA_ERROR_ALREADY_MAPPED;
   lock.unlock();
-  Result<Mapping> twin = Mapping::zeroed(span.size);
-  if (!twin) return CUDA_ERROR_OUT_OF_MEMORY;
-
-  if (kind == Kind::VARIABLE) FARGPU_CHECK(prepareMover(context));
-  const bool onDevice = kind == Kind::VARIABLE ||
-                        (kind == Kind::MANAGED && span == taken && mapOnDevice(span, context, device) == CUDA_SUCCESS);
+  const bool onDevice = managed && span == taken && mapOnDevice(span, context, device) == CUDA_SUCCESS;
   if (!onDevice) FARGPU_CHECK(mapOnHost(span));
-  lock.lock();
-  mirrors_.insert(span.address, span.size, {kind, onDevice, context, std::make_shared<Mapping>(std::move(*twin))});
-  return CUDA_SUCCESS;
+  return add(span, {managed ? Kind::MANAGED : Kind::PINNED, onDevice, context});
+}
+
+CUresult Mirrors::createVariable(wire::Span span) {
+  const std::lock_guard creating(creating_);
+  hasVariables_ = true;
+  for (CUcontext context : contexts_) FARGPU_CHECK(prepareMover(context));
+  return add(span, {Kind::VARIABLE});
+}
+
+CUresult Mirrors::openContext(CUcontext context) {
+  const std::lock_guard creating(creating_);
+  contexts_.insert(context);
+  return hasVariables_ ? prepareMover(context) : CUDA_SUCCESS;
 }
 
 CuResult<Mirrors::Kind> Mirrors::drop(wire::Span span) {
@@ -125,7 +150,8 @@ CuResult<Mirrors::Kind> Mirrors::drop(wire::Span span) {
 }
 
 void Mirrors::closeContext(CUcontext context) {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard creating(creating_), lock(mutex_);
+  contexts_.erase(context);
   movers_.erase(context);
 }
 
@@ -137,8 +163,8 @@ CUresult Mirrors::apply(Bytes patch) {
     const Range* range = mirrors_.find(run.address, run.bytes.size());
     if (range == nullptr || run.bytes.empty()) return CUDA_ERROR_INVALID_VALUE;
     run.applyTo(range->value.twin->data() + (run.address - range->base), false);
-    if (range->value.onDevice) {
-      forDevice[range->value.context].push_back(run);
+    if (CUcontext context = routeTo(range->value)) {
+      forDevice[context].push_back(run);
     } else {
       run.applyTo(reinterpret_cast<std::byte*>(run.address), true);
     }
@@ -181,8 +207,9 @@ void Mirrors::send(bool onlyPinned) {
     const Range* range = mirrors_.find(span.address, span.size);
     if (range == nullptr || (onlyPinned && range->value.kind != Kind::PINNED)) return;
     std::byte* twin = range->value.twin->data() + (span.address - range->base);
-    if (!range->value.onDevice) return writer.addChanges(span, reinterpret_cast<const std::byte*>(span.address), twin);
-    withMover(range->value.context, [&](const DeviceMover& mover) {
+    CUcontext context = routeTo(range->value);
+    if (context == nullptr) return writer.addChanges(span, reinterpret_cast<const std::byte*>(span.address), twin);
+    withMover(context, [&](const DeviceMover& mover) {
       for (std::size_t done = 0; done < span.size; done += DeviceMover::kScratchBytes) {
         const wire::Span part{span.address + done, std::min(DeviceMover::kScratchBytes, span.size - done)};
         FARGPU_LET(bytes, mover.read(part));

@@ -14,9 +14,15 @@ class Mirrors {
 
   Mirrors(const Driver& driver, Outbox& outbox) : driver_(driver), outbox_(outbox) {}
 
-  // In the current context. Unless it is a variable, the span is a free part of the window.
-  CUresult create(Kind kind, wire::Span span, CUcontext context, CUdevice device);
+  // In the current context. The span is a free part of the window.
+  CUresult create(bool managed, wire::Span span, CUcontext context, CUdevice device);
+
+  // For real managed memory, which WSL2 forbids the CPU to touch while kernels run. So it is reached through a context,
+  // and directly only when there is none.
+  CUresult createVariable(wire::Span span);
   CuResult<Kind> drop(wire::Span span);
+
+  CUresult openContext(CUcontext context);
   void closeContext(CUcontext context);
 
   CUresult apply(Bytes patch);
@@ -44,7 +50,9 @@ class Mirrors {
 
   CUresult mapOnDevice(wire::Span span, CUcontext context, CUdevice device);
   CUresult mapOnHost(wire::Span span) const;
+  CUresult add(wire::Span span, Mirror mirror);
   CUresult prepareMover(CUcontext context);
+  CUcontext routeTo(const Mirror& mirror) const;
   template <typename Use>
   CUresult withMover(CUcontext context, Use use);
   void send(bool onlyPinned);
@@ -54,8 +62,11 @@ class Mirrors {
   std::atomic<bool> holding_ = false, exchanging_ = false;
   Clock::time_point nextExchange_;  // Only the thread that is reporting uses it.
 
-  std::mutex creating_;  // Taken before `mutex_`, which patches need meanwhile.
-  std::mutex mutex_;     // Guards the rest, and keeps a patch from landing between reading memory and comparing it.
+  std::mutex creating_;  // Guards the next two. Taken before `mutex_`, which patches need meanwhile.
+  std::set<CUcontext> contexts_;
+  bool hasVariables_ = false;  // Then every context has a mover.
+
+  std::mutex mutex_;  // Guards the rest, and keeps a patch from landing between reading memory and comparing it.
   RangeMap<Mirror> mirrors_;
   std::map<CUcontext, DeviceMover> movers_;
   std::map<std::uint32_t, std::vector<wire::Span>> holds_;

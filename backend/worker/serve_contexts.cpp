@@ -97,6 +97,7 @@ CUresult serve::openContext(Job& job) {
                             : driver.cuCtxCreate_v3(&context, affinities.as(), count, in.getFlags(), in.getDevice()));
     FARGPU_CHECK(driver.cuCtxPopCurrent_v2(&context));
   }
+  FARGPU_CHECK(job.session().mirrors.openContext(context));
   ++usage->contexts;
   return job.bind(in.getId(), Object{wire::ObjectKind::kContext, context, in.getDevice(), in.getPrimary()});
 }
@@ -107,6 +108,7 @@ CUresult serve::closeContext(Job& job) {
   if (!object || object->base != 0) return CUDA_ERROR_INVALID_CONTEXT;
   job.session().completions.closeContext(id);
   FARGPU_LET(context, job.release<CUcontext>(id));
+  if (job.session().mirrors.holding()) job.driver().cuCtxSynchronize();  // Its kernels may be using a managed variable.
   job.session().mirrors.closeContext(context);
   ++job.session().contextsClosed;
   if (!object->primary) return job.driver().cuCtxDestroy_v2(context);

@@ -11,14 +11,12 @@ CuResult<Bytes> inlinePayload(Job& job) {
   return job.nextPayload();
 }
 
-CUresult checkPlace(Job& job, Mirrors::Kind kind, wire::Span span) {
-  if (kind == Mirrors::Kind::VARIABLE) return job.check({span.address, span.size});
+CUresult checkInWindow(Job& job, wire::Span span) {
   const std::lock_guard lock(job.session().mutex);
   const wire::Span window = job.session().window;
   const std::uint64_t offset = span.address - window.address;
   const bool aligned = window.address % wire::kWindowGranule == 0 && window.size % wire::kWindowGranule == 0;
-  const bool within =
-      kind < Mirrors::Kind::VARIABLE && span.size > 0 && offset < window.size && span.size <= window.size - offset;
+  const bool within = span.size > 0 && offset < window.size && span.size <= window.size - offset;
   return aligned && within ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
@@ -27,14 +25,22 @@ CUresult checkPlace(Job& job, Mirrors::Kind kind, wire::Span span) {
 CUresult serve::mirror(Job& job) {
   const auto in = job.body<wire::Mirror>();
   const wire::Span span{in.getAddress(), in.getSize()};
+  Mirrors& mirrors = job.session().mirrors;
+  if (in.getKind() == Mirrors::Kind::VARIABLE) {
+    std::unique_lock lock(job.session().mutex);
+    const auto* range = job.session().memory.find(span.address, span.size);
+    if (range == nullptr || span.size == 0 || range->value.kind != Allocation::Kind::kManagedVariable)
+      return CUDA_ERROR_INVALID_VALUE;
+    lock.unlock();
+    return mirrors.createVariable(span);
+  }
   const std::optional<Object> context = job.object(job.header().context);
   if (!context) return CUDA_ERROR_INVALID_CONTEXT;
-  FARGPU_CHECK(checkPlace(job, in.getKind(), span));
-  FARGPU_LET(counted, job.count(in.getKind() == Mirrors::Kind::MANAGED ? span.size : 0));
-  FARGPU_CHECK(
-      job.session().mirrors.create(in.getKind(), span, static_cast<CUcontext>(context->handle), context->device));
-  if (in.getKind() != Mirrors::Kind::VARIABLE)
-    job.addMemory(span.address, span.size, {.kind = Allocation::Kind::kFixed, .counted = counted});
+  FARGPU_CHECK(checkInWindow(job, span));
+  const bool managed = in.getKind() == Mirrors::Kind::MANAGED;
+  FARGPU_LET(counted, job.count(managed ? span.size : 0));
+  FARGPU_CHECK(mirrors.create(managed, span, static_cast<CUcontext>(context->handle), context->device));
+  job.addMemory(span.address, span.size, {.kind = Allocation::Kind::kFixed, .counted = counted});
   return CUDA_SUCCESS;
 }
 

@@ -235,7 +235,8 @@ CUresult serve::findGlobal(Job& job) {
   out.setManaged(in.getManaged() || managed != 0);
   job.addMemory(
       address, size,
-      {Allocation::Kind::kFixed, job.ownersHeader().context, in.getOwner() != 0 ? in.getOwner() : in.getParent()});
+      {out.getManaged() ? Allocation::Kind::kManagedVariable : Allocation::Kind::kFixed,
+       out.getManaged() ? 0 : job.ownersHeader().context, in.getOwner() != 0 ? in.getOwner() : in.getParent()});
   return CUDA_SUCCESS;
 }
 

@@ -12,7 +12,8 @@ namespace fargpu::worker {
 struct Allocation {
   enum class Kind : std::uint8_t {
     kFreeable,
-    kFixed,   // A module's variable, a mirror, or another process's memory.
+    kFixed,  // A module's variable, a mirror, or another process's memory.
+    kManagedVariable,
     kGraph,   // Has these addresses again at each launch.
     kMapped,  // By cuMemMap.
   };

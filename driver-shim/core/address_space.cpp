@@ -60,7 +60,14 @@ void AddressSpace::reserveAndAdd(std::uint64_t address, std::uint64_t size, Bloc
 CuResult<std::uint64_t> AddressSpace::takeFromWindow(std::size_t size, bool backed, std::size_t alignment) {
   if (size > kWindowBytes) return CUDA_ERROR_OUT_OF_MEMORY;
   const std::size_t taken = roundUp(size, wire::kWindowGranule);
-  const auto address = alignment != 0 ? windowSpace_.takeAligned(taken, alignment) : windowSpace_.take(taken);
+  const auto take = [&] {
+    return alignment != 0 ? windowSpace_.takeAligned(taken, alignment) : windowSpace_.take(taken);
+  };
+  std::optional<std::uint64_t> address = take();
+  if (!address) {
+    windowSpace_.takeOver(retired_);
+    address = take();
+  }
   if (!address) return CUDA_ERROR_OUT_OF_MEMORY;
   if (!backed) return *address;
   if (!remap(*address, taken, PROT_READ | PROT_WRITE)) {
@@ -79,7 +86,7 @@ CuResult<std::uint64_t> AddressSpace::takeAlias(std::uint64_t host, std::size_t 
 
 void AddressSpace::giveToWindow(std::uint64_t address, std::size_t size) {
   const std::uint64_t skew = address % wire::kWindowGranule, taken = roundUp(size + skew, wire::kWindowGranule);
-  if (remap(address - skew, taken, PROT_NONE)) windowSpace_.give(address - skew, taken);
+  if (remap(address - skew, taken, PROT_NONE)) retired_.give(address - skew, taken);
 }
 
 void AddressSpace::releasePinned(const Range& range) {

@@ -98,6 +98,8 @@ class AddressSpace {
   RangeMap<Block> blocks_;
   std::map<std::uint64_t, std::uint64_t> reserved_;  // Start to end. Kept, as the driver reuses addresses.
   RangeAllocator windowSpace_;
+  // Reused last. A pointer to a new block must differ from one to an old block, or storing it would change nothing.
+  RangeAllocator retired_;
   std::uint64_t window_ = 0;
   unsigned proposals_ = 0;
   std::size_t pinnedBlocks_ = 0;

@@ -43,14 +43,14 @@ std::vector<Ref<Mirror>> Mirrors::ownedBy(Id owner) const {
 
 CuResult<Ref<Mirror>> Mirrors::create(Call& call, Mirror wanted) {
   if (Ref<Mirror> known = find(wanted.device)) return known;
-  FARGPU_LET(context, call.context(handleOf<CUcontext>(wanted.context)));
+  FARGPU_LET(context, wanted.context != 0 ? call.context(handleOf<CUcontext>(wanted.context)) : Ref<Context>{});
   Result<Mapping> twin = Mapping::zeroed(wanted.size);
   if (!twin) return CUDA_ERROR_OUT_OF_MEMORY;
   wanted.twin.emplace(std::move(*twin));
 
   Request request(call, wire::Message::MIRROR);
   describe(request.body<wire::Mirror>(), wanted);
-  request.uses(context);
+  if (context) request.uses(context);
   request.urgent();
   const CUresult result = request.ask();
   if (result != CUDA_SUCCESS && result != CUDA_ERROR_ALREADY_MAPPED) return result;  // Another thread may be at it too.

@@ -82,7 +82,8 @@ CUresult loadFile(Call& call, Handle* handle, const char* path, const GivenOptio
 
 CUresult findGlobal(Call& call, CUdeviceptr* address, std::size_t* size, const Ref<Module>& module, const char* name,
                     bool managed = false) {
-  FARGPU_LET(current, call.context());
+  const CuResult<Ref<Context>> current = call.context();
+  if (!managed) FARGPU_TRY(current);
   FARGPU_CHECK(checkName(name));
   if (address == nullptr && size == nullptr) return CUDA_ERROR_INVALID_VALUE;
   Request request(call, wire::Message::FIND_GLOBAL);
@@ -94,11 +95,16 @@ CUresult findGlobal(Call& call, CUdeviceptr* address, std::size_t* size, const R
   FARGPU_CHECK(request.ask());
 
   const auto found = request.reply<wire::FindGlobalResult>();
-  const Context& context = module->context ? *module->context : *current;
-  const Block block{.kind = Block::Kind::kGlobal,
-                    .context = context.ownerId(),
-                    .module = module->library != 0 ? module->library : module->id,
-                    .device = context.device};
+  Block block{.kind = Block::Kind::kGlobal, .module = module->library != 0 ? module->library : module->id};
+  // A library has one copy of a managed variable, whatever contexts come and go.
+  const bool everywhere = found.getManaged() && (module->library != 0 || !module->context);
+  if (const Ref<Context> context = module->context ? module->context
+                                   : current       ? *current
+                                                   : nullptr;
+      context && !everywhere) {
+    block.context = context->ownerId();
+    block.device = context->device;
+  }
   if (found.getManaged()) {
     FARGPU_CHECK(placeManagedVariable(call, found.getAddress(), found.getSize(), block));
   } else {

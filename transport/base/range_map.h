@@ -124,6 +124,11 @@ class RangeAllocator {
     add(base, size);
   }
 
+  void takeOver(RangeAllocator& other) {
+    for (const auto& [base, size] : other.byBase_) give(base, size);
+    other = {};
+  }
+
  private:
   void add(std::uint64_t base, std::uint64_t size) {
     byBase_[base] = size;
