@@ -33,23 +33,31 @@ Instruction& emitMeeting(Decoder& d, Handler complete, int mode, Row offer, std:
 }
 
 void setResults(Warp& warp, const Instruction& instruction, LaneMask lanes, U64 result, bool second = false) {
-  forEachLane(lanes, [&](unsigned lane) {
-    warp.row(instruction.rows[kSecondResult])[lane] = toBits(second);
-    warp.row(instruction.rows[kResult])[lane] = result;
-  });
+  setLanes(warp.row(instruction.rows[kSecondResult]), lanes, [=](unsigned) { return toBits(second); });
+  setLanes(warp.row(instruction.rows[kResult]), lanes, [=](unsigned) { return result; });
 }
 
+enum ShuffleMode : std::uint8_t { kUp, kDown, kButterfly, kIndexed };
+
+template <ShuffleMode kMode>
 void completeShuffle(Warp& warp, const Instruction& instruction, LaneMask lanes) {
-  forEachLane(lanes, [&](unsigned lane) {
-    const S64 self = lane;
-    const S64 operand = fromBits<S64>(warp.row(instruction.rows[kLaneOperand])[lane]) & 31;
-    const S64 clamp = fromBits<S64>(warp.row(instruction.rows[kClampOperand])[lane]);
-    const S64 segment = clamp >> 8 & 31;
-    const S64 limit = (self & segment) | (clamp & 31 & ~segment);
-    const S64 byMode[] = {self - operand, self + operand, self ^ operand, (self & segment) | (operand & ~segment)};
-    const S64 from = byMode[instruction.mode];
-    const bool inRange = instruction.mode == 0 ? from >= limit : from <= limit;
-    setResults(warp, instruction, laneBit(lane), warp.offered()[inRange ? from : self], inRange);
+  const Warp::Lanes& operands = warp.row(instruction.rows[kLaneOperand]);
+  const Warp::Lanes& clamps = warp.row(instruction.rows[kClampOperand]);
+  std::array<S32, kLanes> sources;  // Negative for a lane that keeps its own value.
+  setLanes(sources, kAllLanes, [&](unsigned lane) {
+    const auto self = static_cast<S32>(lane);
+    const S32 operand = fromBits<S32>(operands[lane]) & 31;
+    const S32 segment = fromBits<S32>(clamps[lane]) >> 8 & 31;
+    const S32 limit = (self & segment) | (fromBits<S32>(clamps[lane]) & 31 & ~segment);
+    const S32 from = kMode == kUp          ? self - operand
+                     : kMode == kDown      ? self + operand
+                     : kMode == kButterfly ? self ^ operand
+                                           : (self & segment) | (operand & ~segment);
+    return (kMode == kUp ? from >= limit : from <= limit) ? from : -1;
+  });
+  setLanes(warp.row(instruction.rows[kSecondResult]), lanes, [&](unsigned lane) { return toBits(sources[lane] >= 0); });
+  setLanes(warp.row(instruction.rows[kResult]), lanes, [&, &offered = warp.offered()](unsigned lane) {
+    return offered[sources[lane] >= 0 ? sources[lane] : lane];
   });
 }
 
@@ -57,7 +65,10 @@ void decodeShuffle(Decoder& d) {
   const Row offer = d.source(1, d.takeType());
   const Row lane = d.source(2, kB32);
   const Row clamp = d.source(3, kB32);
-  Instruction& instruction = emitMeeting(d, completeShuffle, d.takeOneOf({".up", ".down", ".bfly", ".idx"}), offer, 4);
+  constexpr Handler kByMode[] = {vectorized<completeShuffle<kUp>>, vectorized<completeShuffle<kDown>>,
+                                 vectorized<completeShuffle<kButterfly>>, vectorized<completeShuffle<kIndexed>>};
+  const int mode = d.takeOneOf({".up", ".down", ".bfly", ".idx"});
+  Instruction& instruction = emitMeeting(d, kByMode[std::max(mode, 0)], mode, offer, 4);
   instruction.rows[kLaneOperand] = lane;
   instruction.rows[kClampOperand] = clamp;
 }
@@ -136,7 +147,8 @@ void leaveBarrier(const ThreadBlock::Arrival& arrival, ThreadBlock::Tally tally)
 void enterBarrier(Warp& warp, const Instruction& instruction, LaneMask lanes) {
   const auto read = [&](int row) { return fromBits<U32>(warp.row(instruction.rows[row])[firstLane(lanes)]); };
   const Warp::Lanes& votes = warp.row(instruction.rows[3]);
-  const LaneMask ayes = lanesWhere(lanes, [&](unsigned lane) { return fromBits<bool>(votes[lane]); });
+  const LaneMask ayes =
+      lanesWhere(instruction.mode < kWait ? lanes : 0, [&](unsigned lane) { return fromBits<bool>(votes[lane]); });
   warp.block().arrive(read(1), read(2),
                       {&warp, lanes, &instruction, instruction.mode == kArriveOnly ? nullptr : leaveBarrier},
                       std::popcount(ayes));

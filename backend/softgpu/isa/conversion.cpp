@@ -35,20 +35,27 @@ Row integerToInteger(Decoder& d, Type to, Type from) {
   return from.isSigned() && !to.isSigned() ? widenInteger(d, wide, to) : wide;
 }
 
+template <typename Integer>
+Handler floatFrom(Type to) {
+  return forFloats(to, []<typename T>(Integer a) { return static_cast<T>(a); });
+}
+
 Row integerToFloat(Decoder& d, Type to, Type from) {
   const FloatStyle style = takeFloatStyle(d);
-  const std::vector<Row> inputs{widenInteger(d, d.source(1, from), from), d.constant(from.isSigned())};
-  const auto convert = []<typename T>(U64 a, bool isSigned) {
-    return isSigned ? static_cast<T>(static_cast<S64>(a)) : static_cast<T>(a);
-  };
-  const auto convertForHalf = [](U64 a, bool isSigned) {
-    const U64 high = a & ~lowBits(32);
-    return sumRoundedToOdd(isSigned ? static_cast<double>(static_cast<S64>(high)) : static_cast<double>(high),
-                           static_cast<double>(a - high));
-  };
-  const Row value = to.isHalf() ? d.compute(lanewise(convertForHalf), inputs)
-                                : computeRounded(d, forFloats(to, convert), inputs, style.rounding);
-  return packFloat(d, value, to, style);
+  if (to.isHalf()) {
+    const Handler convert = lanewise([](U64 a, bool isSigned) {
+      const U64 high = a & ~lowBits(32);
+      return sumRoundedToOdd(isSigned ? static_cast<double>(static_cast<S64>(high)) : static_cast<double>(high),
+                             static_cast<double>(a - high));
+    });
+    return packFloat(d, d.compute(convert, {widenInteger(d, d.source(1, from), from), d.constant(from.isSigned())}), to,
+                     style);
+  }
+  const Row value = from == kS32 ? d.source(1, from) : widenInteger(d, d.source(1, from), from);
+  const Handler convert = from == kS32 || from.bytes < 4       ? floatFrom<S32>(to)
+                          : from.bytes == 4 || from.isSigned() ? floatFrom<S64>(to)
+                                                               : floatFrom<U64>(to);
+  return packFloat(d, computeRounded(d, convert, {value}, style.rounding), to, style);
 }
 
 // An operand as a double, rounded to a whole number if the instruction says so.
@@ -57,12 +64,19 @@ Row toDouble(Decoder& d, std::size_t operand, Type from, bool flush) {
   if (from == kF32) value = d.compute(lanewise([](float a) { return double{a}; }), {value});
   const int rounding = d.takeOneOf({".rni", ".rzi", ".rmi", ".rpi"});
   if (rounding == Decoder::kNone) return value;
-  return d.compute(lanewise([](double a, Rounding mode) { return roundToInteger(a, mode); }),
-                   {value, d.constant(rounding)});
+  constexpr Handler kByMode[] = {
+      lanewise([](double a) { return std::nearbyint(a); }), lanewise([](double a) { return std::trunc(a); }),
+      lanewise([](double a) { return std::floor(a); }), lanewise([](double a) { return std::ceil(a); })};
+  return d.compute(kByMode[rounding], {value});
 }
 
 Row floatToInteger(Decoder& d, Type to, Type from) {
-  d.take(".sat");  // Such a conversion always saturates.
+  d.take(".sat");                    // Such a conversion always saturates.
+  if (to == kS32 && from != kF64) {  // The common case, in a form that vectorises.
+    const Handler convert =
+        lanewise([](double a) { return static_cast<S32>(a != a ? 0 : std::clamp(a, -0x1p31, 0x1p31 - 1)); });
+    return d.compute(convert, {toDouble(d, 1, from, d.take(".ftz"))});
+  }
   const Handler convert = lanewise([](double a, S64 low, U64 high, U64 forNan) {
     if (std::isnan(a)) return forNan;
     if (a >= static_cast<double>(high)) return high;

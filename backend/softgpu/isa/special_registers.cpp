@@ -19,9 +19,12 @@ void perWarp(Warp& warp, const Instruction& instruction, LaneMask lanes) {
   setLanes(output, lanes, [value = kRead(warp)](unsigned) { return value; });
 }
 
+// Warps that wait for time to pass must do so together, or their waits would add up.
 template <typename Clock, unsigned kShift>
-U64 clockTicks(const Warp& /*warp*/) {
-  return std::chrono::nanoseconds(Clock::now().time_since_epoch()).count() >> kShift;
+void readClock(Warp& warp, const Instruction& instruction, LaneMask lanes) {
+  const U64 now = std::chrono::nanoseconds(Clock::now().time_since_epoch()).count();
+  setLanes(warp.row(instruction.rows[0]), lanes, [=](unsigned) { return now >> kShift; });
+  warp.expectToSpin();
 }
 
 template <U32 Extent::* kAxis>
@@ -82,12 +85,12 @@ constexpr std::pair<std::string_view, Handler> kScalars[] = {
     {"%is_explicit_cluster", perWarp<hasClusters>},
     {"%envreg1", perWarp<gridWorkspace<32>>},
     {"%envreg2", perWarp<gridWorkspace<0>>},
-    {"%clock", perWarp<clockTicks<std::chrono::steady_clock, 0>>},
-    {"%clock64", perWarp<clockTicks<std::chrono::steady_clock, 0>>},
-    {"%clock_hi", perWarp<clockTicks<std::chrono::steady_clock, 32>>},
-    {"%globaltimer", perWarp<clockTicks<std::chrono::system_clock, 0>>},
-    {"%globaltimer_lo", perWarp<clockTicks<std::chrono::system_clock, 0>>},
-    {"%globaltimer_hi", perWarp<clockTicks<std::chrono::system_clock, 32>>},
+    {"%clock", readClock<std::chrono::steady_clock, 0>},
+    {"%clock64", readClock<std::chrono::steady_clock, 0>},
+    {"%clock_hi", readClock<std::chrono::steady_clock, 32>},
+    {"%globaltimer", readClock<std::chrono::system_clock, 0>},
+    {"%globaltimer_lo", readClock<std::chrono::system_clock, 0>},
+    {"%globaltimer_hi", readClock<std::chrono::system_clock, 32>},
 };
 
 constexpr std::pair<std::string_view, U64> kSpecialConstants[] = {

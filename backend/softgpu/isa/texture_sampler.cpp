@@ -44,7 +44,7 @@ Sampler::Sampler(const Texture& texture, unsigned dimensions, U32 layer, const T
     : texture_(texture), dimensions_(dimensions), offset_(offset), normalized_(has(CU_TRSF_NORMALIZED_COORDINATES)) {
   const Surface& texels = texture.texels;
   const U64 slicesEach = texels.cubemap ? kCubeFaces : 1;
-  slice_ = std::min<U64>(layer, texels.levels.front().depth / slicesEach - 1) * slicesEach;
+  slice_ = std::min(layer * slicesEach, texels.levels.front().depth - slicesEach);
   givesFloats_ = texels.format == CU_AD_FORMAT_FLOAT || texels.format == CU_AD_FORMAT_HALF ||
                  (bytesPerChannel(texels.format) < 4 && !has(CU_TRSF_READ_AS_INTEGER));
 }
@@ -87,18 +87,20 @@ S64 Sampler::fixedLevel(float detail, bool blends) const {
 // A texel's centre lies half a texel past its index.
 TexelIndex Sampler::fixedPosition(const TexelGrid& level, const Point& point, bool blends) const {
   TexelIndex fixed{};
-  for (unsigned axis = 0; axis < dimensions_; ++axis) {
+#pragma GCC unroll 3
+  for (unsigned axis = 0; axis < 3; ++axis) {
+    if (axis == dimensions_) break;
     const float position = normalized_ ? point[axis] * static_cast<float>(sizesOf(level)[axis]) : point[axis];
     fixed[axis] = toFixed(position - (blends ? 0.5 : 0), blends);
   }
   return fixed;
 }
 
-Texel Sampler::at(const TexelIndex& index, float detail) const {
+[[gnu::flatten]] Texel Sampler::at(const TexelIndex& index, float detail) const {
   return fetch(texture_.texels.levels[fixedLevel(detail, false) >> kWeightBits], index);
 }
 
-Texel Sampler::sample(const Point& point, float detail) const {
+[[gnu::flatten]] Texel Sampler::sample(const Point& point, float detail) const {
   const S64 fixed = fixedLevel(detail, givesFloats_ && texture_.sampling.mipmapFilterMode == CU_TR_FILTER_MODE_LINEAR);
   const TexelGrid* level = &texture_.texels.levels[fixed >> kWeightBits];
   const Texel finer = sampleLevel(*level, point);
@@ -109,14 +111,23 @@ Texel Sampler::sampleLevel(const TexelGrid& level, const Point& point) const {
   const bool blends =
       givesFloats_ && !texture_.linearMemory && texture_.sampling.filterMode == CU_TR_FILTER_MODE_LINEAR;
   const TexelIndex fixed = fixedPosition(level, point, blends);
-  const auto along = [&](unsigned axis, const auto& read) {
-    const S64 index = fixed[axis] >> kWeightBits;
-    const float weight = blends ? weightOf(fixed[axis]) : 0;
-    return weight == 0 ? read(index) : blend(read(index), read(index + 1), weight);
-  };
-  return along(2, [&](S64 z) {
-    return along(1, [&](S64 y) { return along(0, [&](S64 x) { return fetch(level, {x, y, z}); }); });
-  });
+
+  std::array<float, 4> sum{};
+  for (unsigned corner = 0; corner < (blends ? 1U << dimensions_ : 1); ++corner) {
+    TexelIndex index{};
+    float weight = 1;
+#pragma GCC unroll 3
+    for (unsigned axis = 0; axis < index.size(); ++axis) {
+      const bool far = (corner >> axis & 1) != 0;
+      index[axis] = (fixed[axis] >> kWeightBits) + (far ? 1 : 0);
+      weight *= far ? weightOf(fixed[axis]) : 1 - weightOf(fixed[axis]);
+    }
+    if (blends && weight == 0) continue;
+    const Texel texel = fetch(level, index);
+    if (!blends || weight == 1) return texel;
+    for (std::size_t at = 0; at < sum.size(); ++at) sum[at] += weight * fromBits<float>(texel[at]);
+  }
+  return std::bit_cast<Texel>(sum);
 }
 
 Texel Sampler::gather(const Point& point, unsigned channel) const {
@@ -142,7 +153,9 @@ S64 Sampler::fold(S64 index, S64 size, unsigned axis) const {
 
 Texel Sampler::fetch(const TexelGrid& level, TexelIndex index) const {
   const TexelIndex sizes = sizesOf(level);
-  for (unsigned axis = 0; axis < dimensions_; ++axis) {
+#pragma GCC unroll 3
+  for (unsigned axis = 0; axis < 3; ++axis) {
+    if (axis == dimensions_) break;
     index[axis] += offset_[axis];
     if (index[axis] >= 0 && index[axis] < sizes[axis]) continue;
     index[axis] = fold(index[axis], sizes[axis], axis);
@@ -153,7 +166,10 @@ Texel Sampler::fetch(const TexelGrid& level, TexelIndex index) const {
   const std::byte* bytes = level.data.get() + slice * level.slicePitch + index[1] * level.rowPitch +
                            index[0] * texels.channels * bytesPerChannel(texels.format);
   Texel texel{0, 0, 0, givesFloats_ ? std::bit_cast<U32>(1.0F) : 1};
-  for (unsigned channel = 0; channel < texels.channels; ++channel) texel[channel] = readChannel(bytes, channel);
+#pragma GCC unroll 4
+  for (unsigned channel = 0; channel < texel.size(); ++channel) {
+    if (channel < texels.channels) texel[channel] = readChannel(bytes, channel);
+  }
   return texel;
 }
 
