@@ -11,6 +11,7 @@
 #include <map>
 #include <optional>
 
+#include "tests/support/allocators.h"
 #include "tests/support/gpu.h"
 
 namespace fargpu::test {
@@ -87,6 +88,54 @@ void downloadPinned(Value mebibytes) {
   requireSame(pinned, Data(block.size, 7));
 }
 
+// Up and down again. Each MiB is marked with its number.
+void copyPinned(Value mebibytes) {
+  const Block block = allocateMebibytes(mebibytes);
+  const auto pinned = Gpu::pin(block.size);
+  Data piece = pattern(kMebibyte, 1);
+  const auto marked = [&](std::size_t at) -> const Data& {
+    std::memcpy(piece.data(), &at, sizeof at);
+    return piece;
+  };
+  for (std::size_t at = 0; at < block.size; at += kMebibyte) std::memcpy(&pinned[at], marked(at).data(), kMebibyte);
+  CUstream stream = Gpu::newStream();
+  MUST(cuMemcpyHtoDAsync(block.address, pinned.data(), block.size, stream));
+  MUST(cuStreamSynchronize(stream));
+  std::memset(pinned.data(), 0, pinned.size());
+  MUST(cuMemcpyDtoHAsync(pinned.data(), block.address, block.size, stream));
+  MUST(cuStreamSynchronize(stream));
+  for (std::size_t at = 0; at < block.size; at += kMebibyte) requireSame(pinned.subspan(at, kMebibyte), marked(at));
+}
+
+void foldLastWord(CUdeviceptr block, std::size_t size) {
+  auto* word = reinterpret_cast<std::uint32_t*>(block + size) - 1;
+  *word = 2;
+  MUST(gpu().fold(reinterpret_cast<CUdeviceptr>(word), 3));
+  MUST(cuCtxSynchronize());
+  require(*word == folded(2, 3), "WRONG DATA");
+}
+
+void foldPinned(Value mebibytes) {
+  gpu();
+  const auto pinned = Gpu::pin(std::stoul(mebibytes) * kMebibyte);
+  foldLastWord(reinterpret_cast<CUdeviceptr>(pinned.data()), pinned.size());
+}
+
+void foldManaged(Value mebibytes) {
+  gpu();
+  Block block{std::stoul(mebibytes) * kMebibyte};
+  MUST(cuMemAllocManaged(&block.address, block.size, CU_MEM_ATTACH_GLOBAL));
+  foldLastWord(block.address, block.size);
+}
+
+void callBack(Value) {
+  gpu();
+  bool called = false;
+  MUST(cuLaunchHostFunc(nullptr, [](void* flag) { *static_cast<bool*>(flag) = true; }, &called));
+  MUST(cuCtxSynchronize());
+  require(called, "the host function was not called");
+}
+
 // Needs only a context, an allocation and a copy of the host.
 void downloadWord(Value) {
   CUcontext context = nullptr;
@@ -123,6 +172,15 @@ CUdeviceptr lastAllocation = 0;
 void tryToAllocate(Value mebibytes) {
   gpu();
   std::cout << nameOf(cuMemAlloc(&lastAllocation, std::stoul(mebibytes) * kMebibyte)) << '\n';
+}
+
+std::function<void()> giveBack;
+
+void tryAllocator(std::string_view allocator, Value mebibytes) {
+  gpu();
+  const Allocation allocation = allocateBy(allocator, std::stoul(mebibytes) * kMebibyte);
+  if (allocation.result == CUDA_SUCCESS) giveBack = allocation.giveBack;
+  std::cout << nameOf(allocation.result) << '\n';
 }
 
 void showMemory(Value) {
@@ -179,14 +237,19 @@ void askForUnknownTable(Value) {
   std::cout << cuGetExportTable(&table, &id) << (table == nullptr ? " null\n" : " set\n");
 }
 
-// The child runs the later steps, and when it has ended so does the parent.
-void forkAndWait(Value) {
+// Returns at once in the child, and in the parent when the child has ended.
+bool forkIsChild() {
   const pid_t child = ::fork();
-  if (child == 0) return;
+  if (child == 0) return true;
   int status = -1;
   ::waitpid(child, &status, 0);
   require(WIFEXITED(status), "the child crashed");
   std::cout << "the child exited with " << WEXITSTATUS(status) << '\n';
+  return false;
+}
+
+void forkAndExit(Value) {
+  if (forkIsChild()) std::exit(0);
 }
 
 // The software device allocates upwards, so the addresses after one block are those that it would give next.
@@ -211,14 +274,20 @@ void runStep(Value step) {
   static const std::map<std::string, std::function<void(Value)>> steps = {
       {"allocate", tryToAllocate},
       {"become-nobody", [](Value) { require(::setgid(kNobody) == 0 && ::setuid(kNobody) == 0, "still root"); }},
+      {"call-back", callBack},
       {"clash", clash},
       {"compute", compute},
+      {"copy-pinned", copyPinned},
       {"devices", listDevices},
       {"download", download},
       {"download-pinned", downloadPinned},
       {"download-word", downloadWord},
-      {"fork", forkAndWait},
+      {"fold-managed", foldManaged},
+      {"fold-pinned", foldPinned},
+      {"fork", [](Value) { forkIsChild(); }},
+      {"fork-and-exit", forkAndExit},
       {"free", [](Value) { MUST(cuMemFree(lastAllocation)); }},
+      {"give-back", [](Value) { giveBack(); }},
       {"init", [](Value) { MUST(cuInit(0)); }},
       {"memory", showMemory},
       {"pause", awaitInput},
@@ -231,7 +300,8 @@ void runStep(Value step) {
       {"wait-for-ever", waitForEver},
   };
   const std::size_t equals = step.find('=');
-  steps.at(step.substr(0, equals))(step.substr(equals + 1));
+  const std::string name = step.substr(0, equals), value = step.substr(equals + 1), byAllocator = "allocate-by-";
+  name.starts_with(byAllocator) ? tryAllocator(name.substr(byAllocator.size()), value) : steps.at(name)(value);
 }
 
 }  // namespace
