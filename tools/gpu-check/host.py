@@ -32,15 +32,17 @@ def can_attach() -> bool:
 
 
 @contextmanager
-def paired_host(driver: str, with_node: bool, stem: Path, deadline: float) -> Iterator[tuple[dict[str, str], str]]:
+def paired_host(
+    fargpu: str, driver: str, with_node: bool, stem: Path, deadline: float, settings: dict[str, str] | None = None
+) -> Iterator[tuple[dict[str, str], str]]:
     """Yields the environment in which `fargpu run` reaches the host, and a description of the path."""
     with ExitStack() as stack:
         scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="gpu-check-", ignore_cleanup_errors=True))
-        environment = clean_environment() | {"FARGPU_HOME": f"{scratch}/home", "FARGPU_NODE": "none"}
+        environment = clean_environment() | (settings or {}) | {"FARGPU_HOME": f"{scratch}/home", "FARGPU_NODE": "none"}
 
         def start(*words: str, keep_log: bool = False) -> Process:
             log = Path(f"{stem}.{words[0]}") if keep_log else Path(scratch, words[0])
-            return stack.enter_context(Process([FARGPU, *words], environment, log))
+            return stack.enter_context(Process([fargpu, *words], environment, log))
 
         try:
             start("serve", "--listen", "127.0.0.1:0", "--driver", driver, keep_log=True).await_log("serving", deadline)

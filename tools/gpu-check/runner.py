@@ -82,7 +82,7 @@ def run_direct(check: Check, driver: str, stem: Path, deadline: float) -> Run:
 
 def run_remote(check: Check, driver: str, stem: Path, deadline: float, traced: bool) -> Run:
     # A host for each run, so that nothing left by one can spoil the next.
-    with paired_host(driver, check.node, stem, deadline) as (environment, path):
+    with paired_host(FARGPU, driver, check.node, stem, deadline) as (environment, path):
         command = [FARGPU, "run"]
         if traced:
             command += ["--stats", str(stem.with_name("stats.json")), "--trace", str(stem.with_name("trace.txt"))]
