@@ -17,6 +17,8 @@ add_library(test_scarce_pinning MODULE scarce_pinning.cpp)
 target_link_libraries(test_scarce_pinning PRIVATE cuda_headers -Wl,--no-as-needed softgpu ${CMAKE_DL_LIBS})
 set_target_properties(test_scarce_pinning PROPERTIES CXX_VISIBILITY_PRESET default)
 
+add_subdirectory(launches)
+
 add_executable(test_without_io_uring without_io_uring.cpp)
 target_link_libraries(test_without_io_uring PRIVATE PkgConfig::seccomp)
 

@@ -103,6 +103,7 @@ void Grid::fail(Failure failure) {
 }
 
 Outcome<> runGrid(Launch& launch, Environment& environment) {
+  if (launch.code->instructions.size() == 1) return Ok{};  // Only the return that ends every routine.
   ChildLaunches children(environment);
   FARGPU_TRY(Grid(launch, environment, children).run());
   return children.runAll();

@@ -1,3 +1,5 @@
+#include "backend/softgpu/image/fatbin.h"
+
 #include <lz4.h>
 #include <zstd.h>
 
@@ -10,8 +12,6 @@
 namespace fargpu::soft {
 namespace {
 
-constexpr std::uint16_t kPtxEntry = 1;
-constexpr std::uint16_t kCubinEntry = 2;
 constexpr std::uint64_t kLz4Flag = 0x2000;
 constexpr std::uint64_t kZstdFlag = 0x8000;
 constexpr std::uint64_t kLargestPart = (std::uint64_t{1} << 31) - 1;
@@ -23,34 +23,16 @@ struct FatbinHeader {
   std::uint64_t bodyBytes;
 };
 
-struct EntryHeader {
-  std::uint16_t kind;
-  std::uint16_t unused1;
-  std::uint32_t headerBytes;
-  std::uint64_t paddedBytes;
-  std::uint32_t compressedBytes;
-  std::uint32_t unused2[2];
-  std::uint32_t capability;
-  std::uint64_t unused3;
-  std::uint64_t flags;
-  std::uint64_t unused4;
-  std::uint64_t expandedBytes;
-};
-static_assert(sizeof(EntryHeader) == 64);
+}  // namespace
 
-struct Entry {
-  EntryHeader header;
-  std::string_view payload;
-};
-
-Outcome<std::vector<Entry>> readEntries(const char* fatbin) {
+Outcome<std::vector<FatbinEntry>> fatbinEntries(const char* fatbin) {
   const auto header = readUnchecked<FatbinHeader>(fatbin);
   if (header.version != 1 || header.headerBytes != sizeof header || header.bodyBytes > kLargestPart) {
     return damagedImage("its fatbin header is not valid");
   }
-  std::vector<Entry> entries;
+  std::vector<FatbinEntry> entries;
   for (std::string_view body(fatbin + sizeof header, header.bodyBytes); !body.empty();) {
-    FARGPU_LET(entry, readAt<EntryHeader>(body, 0));
+    FARGPU_LET(entry, readAt<FatbinEntryHeader>(body, 0));
     if (entry.headerBytes < sizeof entry) return damagedImage("a fatbin entry's header is too short");
     FARGPU_LET(payload, slice(body, entry.headerBytes, entry.paddedBytes));
     entries.push_back({entry, payload});
@@ -59,7 +41,7 @@ Outcome<std::vector<Entry>> readEntries(const char* fatbin) {
   return entries;
 }
 
-Outcome<std::string> expand(const Entry& entry) {
+Outcome<std::string> expand(const FatbinEntry& entry) {
   if ((entry.header.flags & (kLz4Flag | kZstdFlag)) == 0) return std::string(entry.payload);
   FARGPU_LET(packed, slice(entry.payload, 0, entry.header.compressedBytes));
   if (entry.header.expandedBytes > kLargestPart) return damagedImage("a fatbin entry is too large");
@@ -74,20 +56,19 @@ Outcome<std::string> expand(const Entry& entry) {
   return bytes;
 }
 
-}  // namespace
-
 Outcome<PtxTexts> ptxInFatbin(const char* fatbin, int capability) {
-  FARGPU_LET(entries, readEntries(fatbin));
+  FARGPU_LET(entries, fatbinEntries(fatbin));
   const std::int64_t ours = capability;
   // Some of NVIDIA's libraries carry PTX only for a later minor version, which runs here just as well.
-  std::erase_if(entries, [&](const Entry& entry) { return entry.header.capability / 10 > ours / 10; });
-  const auto rank = [&](const Entry& entry) {
+  std::erase_if(entries, [&](const FatbinEntry& entry) { return entry.header.capability / 10 > ours / 10; });
+  const auto rank = [&](const FatbinEntry& entry) {
     const std::int64_t older = ours - entry.header.capability;
     return std::tuple(entry.header.kind != kPtxEntry, older < 0, std::abs(older));
   };
-  std::sort(entries.begin(), entries.end(), [&](const Entry& a, const Entry& b) { return rank(a) < rank(b); });
+  std::sort(entries.begin(), entries.end(),
+            [&](const FatbinEntry& a, const FatbinEntry& b) { return rank(a) < rank(b); });
 
-  for (const Entry& entry : entries) {
+  for (const FatbinEntry& entry : entries) {
     if (entry.header.kind != kPtxEntry && entry.header.kind != kCubinEntry) continue;
     FARGPU_LET(bytes, expand(entry));
     if (entry.header.kind == kPtxEntry) return PtxTexts{bytes.substr(0, bytes.find('\0'))};
