@@ -158,6 +158,8 @@ const Table* findTable(std::string_view uuid) {
        table(96, {{4, slot<contextSerial>()}, {39, address(streamSerial)}, {51, slot<streamToken>()}})},
       // Every runtime from 12.9 asks for this one, and does without it.
       {"f8cff95121468b4eb9e2fb469e7c0dd9", {}},
+      // So does NVRTC with this one.
+      {"da9151d33ae6cc41a5c04f26d533e328", {}},
   };
   const auto found = tables.find(uuid);
   return found == tables.end() ? nullptr : &found->second;
