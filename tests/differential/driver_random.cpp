@@ -310,9 +310,9 @@ void playRound(Dice& dice, std::span<CUstream> streams, std::deque<Buffer>& buff
     actors[taker].take(buffer);
   }
   std::vector<std::string> transcripts(actors.size());
-  std::vector<std::jthread> threads;
+  std::vector<std::jthread> threads(actors.size());
   for (std::size_t i = 0; i < actors.size(); ++i) {
-    threads.emplace_back([&, i, context = currentContext()] {
+    threads[i] = std::jthread([&, i, context = currentContext()] {
       CU(cuCtxSetCurrent, context);
       transcripts[i] = actors[i].play();
     });

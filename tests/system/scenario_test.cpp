@@ -18,7 +18,7 @@ TEST_F(ScarcePinning, AProgramPinsAndCopiesFarMoreThanItsHostCan) {
   EXPECT_THAT(run(scenario({"copy-pinned=160", "compute"})), Computes());
 }
 
-// It needs 4 GiB of memory and several seconds.
+// Run by hand: it needs 4 GiB of memory, and far longer than the rest.
 TEST_F(ScarcePinning, DISABLED_AtTheSizesOfWsl2) {
   serveWithin("256");
   EXPECT_THAT(run(scenario({"copy-pinned=2048", "compute"})), Computes());
