@@ -75,6 +75,9 @@ void profilerHooks(void** flags, std::size_t* count) {
   *count = kCount;
 }
 
+// cuBLAS refuses a matrix product unless this is cleared.
+CUresult profilerThreadState(void** state) { return store(state, nullptr); }
+
 CuResult<Ref<Context>> storageOwner(Call& call, CUcontext handle) {
   const bool current = handle == nullptr || reinterpret_cast<std::intptr_t>(handle) == -1;
   Ref<Context> context = current ? call.currentContext() : call.client().find<CUcontext>(idOf(handle));
@@ -149,8 +152,7 @@ const Table* findTable(std::string_view uuid) {
       {kHandshakeUuid, table(3, {{1, slot<handshake>()}})},
       {"a094798c2e742e7493f20800200c0a66",
        table(7, {{2, address(profilerHooks<1024>)}, {6, address(profilerHooks<14>)}})},
-      // The profiler's thread state.
-      {"42d85a8123f6cb478298f6e78a3aecdc", table(3, {{1, address(succeed)}, {2, address(succeed)}})},
+      {"42d85a8123f6cb478298f6e78a3aecdc", table(3, {{1, address(succeed)}, {2, address(profilerThreadState)}})},
       {"c693336e1121df11a8c368f355d89593",
        table(4, {{0, slot<storagePut>()}, {1, slot<storageDelete>()}, {2, slot<storageGet>()}, {3, nullptr}})},
       {"263e88607cd2614392f6bbd5006dfa7e", table(4, {{2, address(checkContext)}, {3, address(succeed)}})},
