@@ -43,6 +43,7 @@ runtime_program(errors SOURCES errors.cu)
 runtime_program(printing SOURCES printing.cu)
 runtime_program(separable SOURCES separable.cu separable_part.cu OPTIONS -rdc=true)
 runtime_program(features SOURCES features.cu)
+plain_program(julia_habits)
 plain_program(nvml_identities)
 plain_program(toolkit_versions)
 

@@ -1,23 +1,13 @@
 // NVML works by itself, refuses bad calls, leaves CUDA usable in a forked child, and names each GPU as CUDA does.
-#define NVML_NO_UNVERSIONED_FUNC_DEFS
-#include <nvml.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
 #include <cstring>
 
-#include "driver.h"
+#include "management.h"
 
 namespace {
-
-void* nvmlSymbol(const char* name) {
-  static void* const library = ::dlopen("libnvidia-ml.so.1", RTLD_NOW);
-  void* symbol = library != nullptr ? ::dlsym(library, name) : nullptr;
-  EXPECT(symbol != nullptr);
-  return symbol;
-}
-#define NVML(function, ...) reinterpret_cast<decltype(&(function))>(nvmlSymbol(#function))(__VA_ARGS__)
 
 using Text = std::array<char, 96>;
 
