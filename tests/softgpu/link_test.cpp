@@ -37,6 +37,9 @@ TEST_F(Linking, LeavesKernelsThatCanBeListed) {
   ASSERT_OK(cuModuleEnumerateFunctions(functions.data(), count, module_));
   EXPECT_EQ(std::ranges::count(functions, kernel("giveUp")), 1);
   EXPECT_EQ(std::ranges::count(functions, nullptr), 0);
+  const char* name = nullptr;
+  ASSERT_OK(cuFuncGetName(&name, kernel("giveUp")));
+  EXPECT_STREQ(name, "giveUp");
 
   CUlibrary library = nullptr;
   CUkernel listed = nullptr;
@@ -45,6 +48,8 @@ TEST_F(Linking, LeavesKernelsThatCanBeListed) {
   EXPECT_EQ(count, 1U);
   ASSERT_OK(cuLibraryEnumerateKernels(&listed, 1, library));
   EXPECT_EQ(resultOf(reinterpret_cast<CUfunction>(listed)), 41);
+  ASSERT_OK(cuKernelGetName(&name, listed));
+  EXPECT_STREQ(name, "count");
   EXPECT_OK(cuLibraryUnload(library));
 }
 

@@ -33,6 +33,13 @@ CUresult describeParameter(void* handle, size_t index, size_t* offset, size_t* b
   });
 }
 
+CUresult describeName(void* handle, const char** name) {
+  return withDriver([&](Driver& driver) -> Outcome<> {
+    FARGPU_LET(kernel, kernelBehind(driver, handle));
+    return answer(name, kernel->name().c_str());
+  });
+}
+
 template <typename Body>
 CUresult withFootprint(CUfunction handle, unsigned flags, const Body& body) {
   return onFunction(handle, [&](Driver& driver, Function& function) -> Outcome<> {
@@ -50,6 +57,10 @@ Outcome<int> activeBlocksOf(const Footprint& footprint, const CUlaunchConfig* co
 }
 
 }  // namespace
+
+CUresult cuFuncGetName(const char** name, CUfunction function) { return describeName(function, name); }
+
+CUresult cuKernelGetName(const char** name, CUkernel kernel) { return describeName(kernel, name); }
 
 CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t* offset, size_t* bytes) {
   return describeParameter(function, index, offset, bytes);

@@ -7,7 +7,7 @@
 namespace fargpu::soft {
 
 Kernel::Kernel(std::shared_ptr<const Program> program, const Program::Symbol& symbol)
-    : program_(std::move(program)), symbol_(symbol), parameters_(parameterLayout(source())) {}
+    : program_(std::move(program)), symbol_(symbol), name_(source().name), parameters_(parameterLayout(source())) {}
 
 Outcome<const Code*> Kernel::code() {
   const std::lock_guard lock(mutex_);

@@ -22,6 +22,7 @@ class Kernel {
   Kernel(std::shared_ptr<const Program> program, const Program::Symbol& symbol);
 
   const FunctionSource& source() const { return *symbol_.function; }
+  const std::string& name() const { return name_; }
   const std::vector<Slot>& parameters() const { return parameters_; }
   Tuning& tuningOn(int device) { return tuning_[device]; }
 
@@ -34,6 +35,7 @@ class Kernel {
  private:
   std::shared_ptr<const Program> program_;
   const Program::Symbol& symbol_;
+  std::string name_;
   std::vector<Slot> parameters_;
   std::array<Tuning, kMostDevices> tuning_;
   std::mutex mutex_;
