@@ -141,6 +141,29 @@ CUresult streamSerial(CUcontext, const StreamToken* token, unsigned long long* s
   return token != nullptr ? store(serial, token->serial) : CUDA_ERROR_INVALID_VALUE;
 }
 
+CUresult listFunctions(Call& call, CUmodule module, std::vector<std::pair<CUfunction, const char*>>* named) {
+  unsigned count = 0;
+  FARGPU_CHECK(remote::cuModuleGetFunctionCount(call, &count, module));
+  std::vector<CUfunction> functions(count);
+  if (count > 0) FARGPU_CHECK(front::cuModuleEnumerateFunctions(call, functions.data(), count, module));
+  for (CUfunction function : functions) {
+    const char* name = nullptr;
+    FARGPU_CHECK(front::cuFuncGetName(call, &name, function));
+    named->emplace_back(function, name);
+  }
+  return CUDA_SUCCESS;
+}
+
+// cuFFT finds the kernel of a module with this, as it does not know the name. Returns how many there are.
+std::size_t visitFunctions(CUcontext, CUmodule module, void (*visit)(void*, CUfunction, const char*), void* data) {
+  std::vector<std::pair<CUfunction, const char*>> named;
+  if (Slot<listFunctions>::call(module, &named) != CUDA_SUCCESS) return 0;
+  for (const auto& [function, name] : named) {
+    if (visit != nullptr) visit(data, function, name);
+  }
+  return named.size();
+}
+
 const Table* findTable(std::string_view uuid) {
   static const auto& tables = *new std::map<std::string_view, Table>{
       {kRuntimeUuid, table(13, {{1, slot<loadModule>()},
@@ -158,6 +181,7 @@ const Table* findTable(std::string_view uuid) {
       {"263e88607cd2614392f6bbd5006dfa7e", table(4, {{2, address(checkContext)}, {3, address(succeed)}})},
       {"21318c60971432488ca641ff7324c8f2",
        table(96, {{4, slot<contextSerial>()}, {39, address(streamSerial)}, {51, slot<streamToken>()}})},
+      {"6e163fbeb958444d835ce182aff1991e", table(105, {{7, address(visitFunctions)}})},
       // Every runtime from 12.9 asks for this one, and does without it.
       {"f8cff95121468b4eb9e2fb469e7c0dd9", {}},
       // So does NVRTC with this one.
