@@ -137,6 +137,7 @@ void Job::forget(wire::Id id) {
 }
 
 CuResult<std::shared_ptr<Counted>> Job::count(std::uint64_t bytes, std::optional<CUdevice> device) const {
+  if (bytes > 0) FARGPU_CHECK(recountGraphMemory());
   std::unique_lock lock(session_.mutex);
   const Object* context = session_.objects.find(header_.context);
   if (!device && context == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
@@ -148,7 +149,26 @@ CuResult<std::shared_ptr<Counted>> Job::count(std::uint64_t bytes, std::optional
   return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
+CUresult Job::recountGraphMemory() const {
+  if (!session_.graphsAllocate) return CUDA_SUCCESS;
+  const std::lock_guard lock(session_.countingGraphs);
+  session_.graphMemory.resize(session_.usageByOrdinal.size());
+  for (std::size_t device = 0; device < session_.graphMemory.size(); ++device) {
+    auto& [counted, count] = session_.graphMemory[device];
+    cuuint64_t bytes = 0;
+    driver().cuDeviceGetGraphMemAttribute(static_cast<CUdevice>(device), CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT,
+                                          &bytes);
+    if (bytes == counted) continue;
+    count = nullptr;
+    count = Counted::take(session_.quota, *session_.usageByOrdinal[device], bytes);
+    counted = count ? bytes : 0;
+    if (!count) return CUDA_ERROR_OUT_OF_MEMORY;
+  }
+  return CUDA_SUCCESS;
+}
+
 void Job::addMemory(std::uint64_t address, std::uint64_t size, Allocation allocation) const {
+  if (allocation.kind == Allocation::Kind::kGraph) session_.graphsAllocate = true;
   const std::lock_guard lock(session_.mutex);
   if (size != 0) session_.memory.insert(address, size, std::move(allocation));
 }

@@ -101,6 +101,7 @@ class Job {
 
   // Counts memory on `device`, or on the context's.
   CuResult<std::shared_ptr<Counted>> count(std::uint64_t bytes, std::optional<CUdevice> device = std::nullopt) const;
+  CUresult recountGraphMemory() const;
   void addMemory(std::uint64_t address, std::uint64_t size, Allocation allocation) const;
 
   // The reply is to wait behind the bulk bytes sent so far.

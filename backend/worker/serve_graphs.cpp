@@ -30,8 +30,7 @@ class NodeParameters {
     } else if (node.type == CU_GRAPH_NODE_TYPE_MEM_ALLOC) {
       node.alloc.accessDescs = array.empty() ? nullptr : reinterpret_cast<const CUmemAccessDesc*>(array.data());
       node.alloc.accessDescCount = array.size() / sizeof(CUmemAccessDesc);
-      FARGPU_LET(counted, job.count(node.alloc.bytesize, node.alloc.poolProps.location.id));
-      job.keep(counted);
+      FARGPU_TRY(job.count(node.alloc.bytesize, node.alloc.poolProps.location.id));
     } else if (node.type == CU_GRAPH_NODE_TYPE_BATCH_MEM_OP) {
       node.memOp.paramArray = reinterpret_cast<CUstreamBatchMemOpParams*>(const_cast<std::byte*>(array.data()));
       node.memOp.count = array.size() / sizeof(CUstreamBatchMemOpParams);

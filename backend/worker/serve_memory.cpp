@@ -26,7 +26,7 @@ CuResult<bool> isCapturing(Job& job, CUstream stream) {
   return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-// What a graph allocates is the driver's to reuse between graphs, so it is only checked against the limit.
+// What a graph will allocate is only checked against the limit here, and counted once the driver has taken it.
 template <typename Allocate>
 CUresult allocateOnStream(Job& job, const CUdeviceptr* address, std::size_t size, CUstream stream, Allocate allocate) {
   FARGPU_LET(captured, isCapturing(job, stream));
@@ -104,6 +104,7 @@ CUresult serve::free(Job& job) {
 }
 
 CUresult serve::memoryInfo(Job& job) {
+  job.recountGraphMemory();
   std::size_t free = 0, total = 0;
   FARGPU_CHECK(job.driver().cuMemGetInfo_v2(&free, &total));
   auto out = job.reply<wire::MemoryInfoResult>();

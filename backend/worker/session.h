@@ -58,6 +58,11 @@ struct Session {
   std::vector<GpuUsage*> usageByOrdinal;
   wire::Span window;
 
+  // Graphs share memory as the driver sees fit, so it is counted by the driver's figure, for each device.
+  std::atomic<bool> graphsAllocate = false;
+  std::mutex countingGraphs;
+  std::vector<std::pair<std::uint64_t, std::shared_ptr<Counted>>> graphMemory;
+
   // A thread's idea of its current context is good only while this stays the same.
   std::atomic<std::uint64_t> contextsClosed = 0;
 };

@@ -87,10 +87,20 @@ void Client::noteResult(Context& context, CUresult result) {
   }
 }
 
+// One side's write is lost. A GPU with no concurrent managed access would have stopped the program.
+void Client::reportCollision() {
+  for (const Ref<Context>& context : openContexts) {
+    if (!context->failures.empty()) continue;
+    log("the CPU and a running kernel wrote the same bytes of managed memory, which cannot be made atomic over a "
+        "network; synchronise before the CPU writes them");
+    context->failures.push_back({0, CUDA_ERROR_NOT_SUPPORTED});
+  }
+}
+
 void Client::otherNotice(const wire::NoticeHeader& notice, Bytes body) {
   switch (notice.kind) {
     case wire::NoticeHeader::Kind::kPatch:
-      return mirrors.patched(body);
+      return mirrors.patched(body) ? void() : reportCollision();
     case wire::NoticeHeader::Kind::kHoldEnded:
       return mirrors.holdEnded(notice.ticket);
     case wire::NoticeHeader::Kind::kCallback:

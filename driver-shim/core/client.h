@@ -109,6 +109,8 @@ class Client final : private Session::Listener {
   Helper service{runService};
   std::vector<Ref<Context>> openContexts;
   std::vector<Ref<Capture>> captures;
+  unsigned capturesWaiting = 0, capturesBeginning = 0;
+  unsigned waitsOfOurOwn = 0;  // Synchronisations that the program did not ask for, which no capture may overtake.
   std::map<const void*, Id> deviceGraphs;
   std::map<Id, CUdevice> poolDevices;
   std::vector<Device> devices;
@@ -126,6 +128,7 @@ class Client final : private Session::Listener {
 
  private:
   Id nextId();
+  void reportCollision();
   void queuedCallFailed(const wire::NoticeHeader& failure) override;
   void eventCompleted(wire::Completion completion, std::uint64_t bulkPosition) override;
   void otherNotice(const wire::NoticeHeader& notice, Bytes body) override;

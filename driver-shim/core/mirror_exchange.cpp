@@ -112,7 +112,8 @@ std::optional<Clock::duration> Mirrors::tick(Call& call) {
   return std::min<Clock::duration>((now - lastActive_) / 8, 20ms);
 }
 
-void Mirrors::patched(Bytes patch) {
+bool Mirrors::patched(Bytes patch) {
+  bool clean = true;
   active_ = true;
   while (!patch.empty()) {
     const wire::Run run = wire::takeRun(patch);
@@ -120,10 +121,13 @@ void Mirrors::patched(Bytes patch) {
     if (!mirror) continue;  // It is being dropped.
     const std::uint64_t offset = run.address - mirror->device;
     if (run.bytes.size() > mirror->size - offset) throw wire::Malformed("a patch runs past its block");
-    run.applyTo(mirror->twin->data() + offset, false);
-    if (readable(*mirror, {run.address, run.bytes.size()}))
-      run.applyTo(reinterpret_cast<std::byte*>(mirror->host + offset), true);
+    std::byte* const twin = mirror->twin->data() + offset;
+    auto* const memory = reinterpret_cast<std::byte*>(mirror->host + offset);
+    if (mirror->kind != Mirror::Kind::PINNED && run.collides(memory, twin)) clean = false;
+    run.applyTo(twin, false);
+    if (readable(*mirror, {run.address, run.bytes.size()})) run.applyTo(memory, true);
   }
+  return clean;
 }
 
 }  // namespace fargpu::shim

@@ -65,7 +65,8 @@ class Mirrors {
   // For programs and kernels that poll each other. Returns when it should next be called, if at all.
   std::optional<Clock::duration> tick(Call& call);
 
-  void patched(Bytes patch);
+  // False if the program and a kernel have both changed a byte of managed memory, as system-wide atomics do.
+  bool patched(Bytes patch);
   void holdEnded(std::uint32_t id);
 
   bool holds(const Mirror& mirror) const { return held_.overlap({mirror.device, mirror.size}); }

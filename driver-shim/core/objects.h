@@ -76,6 +76,7 @@ struct Capture {
   CUstreamCaptureMode mode{};
   const void* thread = nullptr;
   bool open = true;
+  bool hasBlockingStream = false;
   bool doubtful = false;  // The driver may have invalidated it.
 };
 
@@ -96,6 +97,10 @@ struct Stream : Object {
   std::vector<CUgraphNode> dependencies;  // As last reported to the program.
   std::vector<CUgraphEdgeData> edges;
 
+  void join(const Ref<Capture>& joined) {
+    lastCapture = joined;
+    joined->hasBlockingStream |= (flags & CU_STREAM_NON_BLOCKING) == 0;
+  }
   Capture* capture() const { return lastCapture && lastCapture->open ? lastCapture.get() : nullptr; }
 };
 

@@ -61,6 +61,21 @@ CUresult checkHost(Call& call, const Rows& rows) {
   return fits ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
+CUresult awaitStreamsOutsideCaptures(Call& call, Id id) {
+  FARGPU_LET(context, call.context(handleOf<CUcontext>(id)));
+  const std::vector<Ref<Stream>> busy = context->busyStreams;
+  const bool legacyIsBarred = std::any_of(call.client().captures.begin(), call.client().captures.end(),
+                                          [&](const Ref<Capture>& each) { return each->hasBlockingStream; });
+  for (const Ref<Stream>& stream : busy) {
+    if (stream->capture() != nullptr || (stream->id == 0 ? legacyIsBarred : !call.client().find<CUstream>(stream->id)))
+      continue;
+    FARGPU_CHECK(call.within(*context, [&] {
+      return remote::cuStreamSynchronize(call, stream->id != 0 ? handleOf<CUstream>(stream->id) : CU_STREAM_LEGACY);
+    }));
+  }
+  return CUDA_SUCCESS;
+}
+
 void sendDeferred(Call& call, std::uint64_t gate, const Rows& from, std::size_t offset, std::size_t size) {
   std::vector<std::byte> packed;
   for (std::size_t done = 0; done < size; done += wire::kMaxInlinePayload) {
@@ -88,11 +103,24 @@ CUresult awaitStream(Call& call, CUstream handle) {
   return remote::cuStreamSynchronize(call, handle);
 }
 
-// Synchronising a context would spoil its captures. If the session is lost, nothing more will be written.
+CUresult waitUnasked(Call& call, const std::function<CUresult(bool)>& wait) {
+  Client& client = call.client();
+  FARGPU_CHECK(call.await([&] { return client.capturesBeginning == 0; }));
+  ++client.waitsOfOurOwn;
+  const auto done = kj::defer([&] {
+    --client.waitsOfOurOwn;
+    if (client.capturesWaiting > 0) client.session.notify();
+  });
+  return wait(client.captures.empty());
+}
+
+// If the session is lost, nothing more will be written.
 CUresult awaitUsersOf(Call& call, Id context, const Rows& host) {
   Client& client = call.client();
-  const bool capturing = !client.captures.empty();
-  const CUresult result = capturing ? CUDA_SUCCESS : front::cuCtxSynchronize_v2(call, handleOf<CUcontext>(context));
+  const CUresult result = waitUnasked(call, [&](bool whole) {
+    return whole ? front::cuCtxSynchronize_v2(call, handleOf<CUcontext>(context))
+                 : awaitStreamsOutsideCaptures(call, context);
+  });
   awaitDownloadsInto(call, host);
   call.await([&] { return !client.callbacks.reads({host.address, host.width}); });
   return result;

@@ -20,6 +20,10 @@ CUresult copyOnDevice(Call& call, const Ref<Stream>& stream, const wire::Rows& t
 // As the program's own synchronisations do, but allowed while other streams are capturing.
 CUresult awaitStream(Call& call, CUstream handle);
 
+// Runs `wait(whole)` for a call that waits for work unasked, as a free does. Captures must survive that, so it is told
+// whether it may synchronise a whole context, and none begins meanwhile.
+CUresult waitUnasked(Call& call, const std::function<CUresult(bool)>& wait);
+
 // Before host memory is given up, as CUDA waits for the context's work then.
 CUresult awaitUsersOf(Call& call, Id context, const wire::Rows& host);
 

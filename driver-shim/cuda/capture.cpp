@@ -3,6 +3,7 @@
 #include "api/entries.h"
 #include "driver-shim/core/request.h"
 #include "driver-shim/core/values.h"
+#include "driver-shim/cuda/stream.h"
 
 namespace fargpu::shim {
 namespace {
@@ -38,13 +39,14 @@ template <typename Begin>
 CUresult beginCapture(Call& call, CUstream handle, CUstreamCaptureMode mode, bool ownsGraph, Begin begin) {
   FARGPU_LET(stream, call.stream(handle));
   if (mode > CU_STREAM_CAPTURE_MODE_RELAXED) return CUDA_ERROR_INVALID_VALUE;
-  FARGPU_CHECK(begin());
-  FARGPU_LET(state, askCaptureState(call, stream));
-  FARGPU_LET(graph, call.find(state.graph));
-  stream->lastCapture =
-      std::make_shared<Capture>(Capture{state.serial, graph, ownsGraph, stream->id, mode, &call.thread()});
-  call.client().captures.push_back(stream->lastCapture);
-  return CUDA_SUCCESS;
+  return enterCapture(call, [&] {
+    FARGPU_CHECK(begin());
+    FARGPU_LET(state, askCaptureState(call, stream));
+    FARGPU_LET(graph, call.find(state.graph));
+    stream->join(std::make_shared<Capture>(Capture{state.serial, graph, ownsGraph, stream->id, mode, &call.thread()}));
+    call.client().captures.push_back(stream->lastCapture);
+    return CUDA_SUCCESS;
+  });
 }
 
 // The driver has destroyed it.
@@ -56,6 +58,20 @@ void forgetGraph(Call& call, Id graph) {
 }
 
 }  // namespace
+
+CUresult enterCapture(Call& call, const std::function<CUresult()>& enter) {
+  Client& client = call.client();
+  ++client.capturesWaiting;
+  const CUresult result = call.await([&] { return client.waitsOfOurOwn == 0; });
+  --client.capturesWaiting;
+  FARGPU_CHECK(result);
+  ++client.capturesBeginning;
+  const auto done = kj::defer([&] {
+    --client.capturesBeginning;
+    client.session.notify();
+  });
+  return enter();
+}
 
 CUresult front::cuStreamBeginCapture_v2(Call& call, CUstream hStream, CUstreamCaptureMode mode) {
   return beginCapture(call, hStream, mode, true,

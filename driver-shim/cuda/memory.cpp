@@ -1,5 +1,6 @@
 #include "api/entries.h"
 #include "driver-shim/core/request.h"
+#include "driver-shim/core/transfer.h"
 #include "driver-shim/cuda/managed.h"
 #include "transport/base/log.h"
 
@@ -26,13 +27,15 @@ CuResult<Allocation> askForMemory(Call& call, std::size_t size, std::size_t rows
 
 // CUDA's free waits for the context's work, and programs rely on that. With none outstanding, ours need not.
 CUresult giveBack(Call& call, const Ref<Context>& context, CUdeviceptr address) {
-  Request request(call, wire::Message::FREE);
-  request.body<wire::Free>().setAddress(address);
-  request.uses(context);
-  request.barrier();
-  if (context->idle()) return request.queue();
-  if (call.client().captures.empty()) request.observes();  // Synchronising would spoil them.
-  return request.ask();
+  const auto send = [&](bool synchronizes) {
+    Request request(call, wire::Message::FREE);
+    request.body<wire::Free>().setAddress(address);
+    request.uses(context);
+    request.barrier();
+    if (synchronizes) request.observes();
+    return synchronizes || !context->idle() ? request.ask() : request.queue();
+  };
+  return context->idle() ? send(false) : waitUnasked(call, send);
 }
 
 // If the program has memory of its own at the GPU's addresses, we hold those, and ever more beside them, and ask again.

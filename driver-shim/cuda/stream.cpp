@@ -95,8 +95,9 @@ CUresult front::cuStreamWaitEvent(Call& call, CUstream hStream, CUevent hEvent, 
                          ? !captured->doubtful && (stream->capture() == nullptr || stream->capture() == captured.get())
                          : !captured && stream->capture() == nullptr && Flags == CU_EVENT_WAIT_DEFAULT;
   call.waits = !plain;
-  FARGPU_CHECK(remote::cuStreamWaitEvent(call, hStream, hEvent, Flags));
-  if (joins) stream->lastCapture = captured;
+  const auto send = [&] { return remote::cuStreamWaitEvent(call, hStream, hEvent, Flags); };
+  FARGPU_CHECK(joins && stream->capture() == nullptr ? enterCapture(call, send) : send());
+  if (joins) stream->join(captured);
   if (Flags == CU_EVENT_WAIT_EXTERNAL) noteUseByGraph(call, *stream, *event);
   return CUDA_SUCCESS;
 }

@@ -8,6 +8,9 @@ namespace fargpu::shim {
 CUresult createStream(Call& call, CUstream* handle, unsigned flags, int priority,
                       const std::function<CUresult(const Stream&)>& send);
 
+// Runs `enter`, which puts a stream into a capture, while nothing of ours is synchronising.
+CUresult enterCapture(Call& call, const std::function<CUresult()>& enter);
+
 // The graph that `stream` is being captured into, if any, will use the event each time that it runs.
 void noteUseByGraph(Call& call, const Stream& stream, Event& event);
 

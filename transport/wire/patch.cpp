@@ -65,6 +65,15 @@ void Run::applyTo(std::byte* memory, bool live) const {
   }
 }
 
+bool Run::collides(const std::byte* memory, const std::byte* twin) const {
+  if (std::memcmp(memory, twin, bytes.size()) == 0) return false;
+  for (std::size_t i = 0; i < bytes.size(); ++i) {
+    const bool written = mask.empty() || (std::to_integer<unsigned>(mask[i / 8]) >> i % 8 & 1) != 0;
+    if (written && memory[i] != twin[i]) return true;
+  }
+  return false;
+}
+
 Run takeRun(Bytes& patch) {
   const auto take = [&](std::size_t size) {
     if (patch.size() < padded(size)) throw Malformed("a patch is cut short");

@@ -29,6 +29,9 @@ struct Run {
 
   // `live` memory may be in use: no other byte is written, and an aligned word changes all at once.
   void applyTo(std::byte* memory, bool live) const;
+
+  // Whether it writes a byte in which `memory` differs from its twin, so that both sides have changed that byte.
+  bool collides(const std::byte* memory, const std::byte* twin) const;
 };
 
 // Takes the first run off `patch`. Throws if it is malformed.

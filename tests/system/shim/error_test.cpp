@@ -27,6 +27,18 @@ TEST_F(Errors, ABadModuleFailsItsLoadAndNothingElse) {
   EXPECT_EQ(readWord(word_), 1);
 }
 
+TEST_F(Errors, ManagedBytesThatBothSidesWriteAtOnceFailTheNextSynchronisation) {
+  CUdeviceptr managed = 0;
+  MUST(cuMemAllocManaged(&managed, 4, CU_MEM_ATTACH_GLOBAL));
+  CUstream stream = newStream();
+  const CUdeviceptr flag = hold(stream);
+  MUST(fold(managed, 1, stream));
+  *reinterpret_cast<std::uint32_t*>(managed) = 2;
+  release(flag);
+  EXPECT_EQ(cuCtxSynchronize(), CUDA_ERROR_NOT_SUPPORTED);
+  EXPECT_EQ(cuCtxSynchronize(), CUDA_SUCCESS);
+}
+
 TEST_F(Errors, AKernelsFaultSticksToItsContext) {
   MUST(fold(kNowhere, 1));
   EXPECT_EQ(cuCtxSynchronize(), CUDA_ERROR_ILLEGAL_ADDRESS);
