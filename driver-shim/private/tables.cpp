@@ -1,5 +1,5 @@
-// The tables behind cuGetExportTable. NVIDIA does not document them. Their layouts are those that the ZLUDA and LUPINE
-// projects have published; a slot is named for what it is seen to do.
+// The tables behind cuGetExportTable. NVIDIA does not document them. Their layouts are those that the ZLUDA, LUPINE
+// and fakecuda projects have published; a slot is named for what it is seen to do.
 #include <pthread.h>
 
 #include "api/entries.h"
@@ -38,6 +38,7 @@ CUresult unknownSlot() {
 }
 
 CUresult succeed() { return CUDA_SUCCESS; }
+CUresult decline() { return CUDA_ERROR_NOT_SUPPORTED; }
 
 using Table = std::vector<const void*>;
 
@@ -74,9 +75,6 @@ void profilerHooks(void** flags, std::size_t* count) {
   *flags = none.data();
   *count = kCount;
 }
-
-// cuBLAS refuses a matrix product unless this is cleared.
-CUresult profilerThreadState(void** state) { return store(state, nullptr); }
 
 CuResult<Ref<Context>> storageOwner(Call& call, CUcontext handle) {
   const bool current = handle == nullptr || reinterpret_cast<std::intptr_t>(handle) == -1;
@@ -175,13 +173,16 @@ const Table* findTable(std::string_view uuid) {
       {kHandshakeUuid, table(3, {{1, slot<handshake>()}})},
       {"a094798c2e742e7493f20800200c0a66",
        table(7, {{2, address(profilerHooks<1024>)}, {6, address(profilerHooks<14>)}})},
-      {"42d85a8123f6cb478298f6e78a3aecdc", table(3, {{1, address(succeed)}, {2, address(profilerThreadState)}})},
+      // cuBLAS keeps its state under the context that slot 2 gives.
+      {"42d85a8123f6cb478298f6e78a3aecdc", table(3, {{1, address(succeed)}, {2, slot<front::cuCtxGetCurrent>()}})},
       {"c693336e1121df11a8c368f355d89593",
        table(4, {{0, slot<storagePut>()}, {1, slot<storageDelete>()}, {2, slot<storageGet>()}, {3, nullptr}})},
       {"263e88607cd2614392f6bbd5006dfa7e", table(4, {{2, address(checkContext)}, {3, address(succeed)}})},
       {"21318c60971432488ca641ff7324c8f2",
        table(96, {{4, slot<contextSerial>()}, {39, address(streamSerial)}, {51, slot<streamToken>()}})},
       {"6e163fbeb958444d835ce182aff1991e", table(105, {{7, address(visitFunctions)}})},
+      // cuBLASLt crashes on Hopper without this table, but does without what its slot gives, as some GPUs have none.
+      {"1734dc26800d47458726c0f1e7dd8bca", table(17, {{4, address(decline)}})},
       // Every runtime from 12.9 asks for this one, and does without it.
       {"f8cff95121468b4eb9e2fb469e7c0dd9", {}},
       // So does NVRTC with this one.
