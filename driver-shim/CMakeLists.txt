@@ -22,3 +22,11 @@ foreach(library shim shim_nvml)
     LINKER:-Bsymbolic,-z,nodelete,-z,defs,--as-needed,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
   set_target_properties(${library} PROPERTIES SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib/fargpu)
 endforeach()
+
+# It is loaded into programs that have no sanitizer's runtime.
+add_library(shim_nvidia_node MODULE preload/nvidia_node.cpp)
+target_compile_options(shim_nvidia_node PRIVATE -fno-sanitize=all)
+target_link_options(shim_nvidia_node PRIVATE -fno-sanitize=all LINKER:--as-needed)
+set_target_properties(shim_nvidia_node PROPERTIES
+  OUTPUT_NAME fargpu-nvidia-node LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib/fargpu)
+add_dependencies(shim shim_nvidia_node)

@@ -1,3 +1,5 @@
+#include <fstream>
+
 #include "tests/system/system_test.h"
 
 namespace fargpu::test {
@@ -31,6 +33,21 @@ TEST_F(Running, PassesTheProgramsArgumentsWordForWord) {
   EXPECT_THAT(run(onClient(Words{"run"} + program)), printsThem);
   EXPECT_THAT(run(onClient(Words{"run", "--stats", path("stats")} + program)), printsThem);
   EXPECT_THAT(run(onClient(Words{"run", "--stats=" + path("stats").string()} + program)), printsThem);
+}
+
+TEST_F(Running, LetsPythonSeeNvidiasNodeAsJaxNeeds) {
+  if (std::filesystem::exists("/dev/nvidiactl")) GTEST_SKIP() << "the real node is here";
+  const std::string look = "import os; print(os.path.exists('/dev/nvidiactl'), os.path.exists('/dev/nvidiactl2'))";
+  const Words python = {"python3", "-c", look};
+  const auto seesIt = SucceedsWith("True False\n"), missesIt = SucceedsWith("False False\n");
+  EXPECT_THAT(run(onClient(Words{"run"} + python)), seesIt);
+  EXPECT_THAT(run(onClient(Words{"run", "--no-nvidia-node"} + python)), missesIt);
+  EXPECT_THAT(run(onClient(Words{"run", "env"} + python)), missesIt);
+  EXPECT_THAT(run(onClient(Words{"run", "--nvidia-node", "env"} + python)), seesIt);
+
+  std::ofstream(path("script")) << "#!/usr/bin/env python3\n" << look;
+  std::filesystem::permissions(path("script"), std::filesystem::perms::owner_all);
+  EXPECT_THAT(run(onClient({"run", path("script")})), seesIt);
 }
 
 TEST_F(Running, AMissingProgramExitsAsInAShell) {

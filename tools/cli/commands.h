@@ -39,6 +39,7 @@ Status attach(const AttachOptions& options);
 
 struct RunOptions {
   std::optional<std::string> stats, trace;
+  std::optional<bool> nvidiaNode;  // If not given, only for Python programs.
   std::vector<std::string> command;
 };
 // Becomes the program, so it returns only on failure.

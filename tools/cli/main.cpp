@@ -77,6 +77,9 @@ int dispatch(int count, char** words) {
       ->type_name("FILE");
   addOptional(*runCommand, "--trace", running.trace, "Write a line for each call; - is standard error")
       ->type_name("FILE");
+  runCommand->add_flag_function(
+      "--nvidia-node,!--no-nvidia-node", [&](std::int64_t count) { running.nvidiaNode = count > 0; },
+      "Let Python see a /dev/nvidiactl, as JAX needs; the default if the program is Python");
   runCommand->footer("Then: [--] PROGRAM [ARGS...]");
 
   AttachOptions attaching{.node = wire::nodePath()};

@@ -3,6 +3,8 @@
 #include <sys/wait.h>
 
 #include <csignal>
+#include <fstream>
+#include <sstream>
 #include <thread>
 
 #include "tools/cli/commands.h"
@@ -121,6 +123,37 @@ Status sendTo(const char* variable, const std::string& path, std::string_view st
   return Ok{};
 }
 
+fs::path findProgram(const std::string& name) {
+  const char* search = std::getenv("PATH");
+  std::istringstream folders(search != nullptr && name.find('/') == std::string::npos ? search : "");
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    if (fs::path path = fs::path(folder) / name; ::access(path.c_str(), X_OK) == 0) return path;
+  }
+  return name;
+}
+
+// The interpreter, or a script that names it.
+bool isPython(const std::string& program) {
+  const fs::path path = findProgram(program);
+  if (path.filename().string().starts_with("python")) return true;
+  std::error_code ignored;
+  if (!fs::is_regular_file(path, ignored)) return false;
+  std::array<char, 256> start{};
+  std::ifstream(path).get(start.data(), start.size());
+  const std::string_view line = start.data();
+  return line.starts_with("#!") && line.find("python") != std::string_view::npos;
+}
+
+// It goes last, since it does not pass calls on to other preloaded libraries.
+void preloadNvidiaNode() {
+  fs::path library = libraryFolder("fargpu") / "libfargpu-nvidia-node.so";
+  // LD_PRELOAD cannot hold a space. The loader then finds the library through LD_LIBRARY_PATH.
+  if (library.string().find(' ') != std::string::npos) library = library.filename();
+  const char* others = std::getenv("LD_PRELOAD");
+  const std::string before = others != nullptr && *others != '\0' ? std::string(others) + ":" : "";
+  ::setenv("LD_PRELOAD", (before + library.string()).c_str(), 1);
+}
+
 }  // namespace
 
 Status provideNode() {
@@ -146,6 +179,8 @@ Status run(const RunOptions& options) {
   const char* others = std::getenv("LD_LIBRARY_PATH");
   const std::string rest = others != nullptr && *others != '\0' ? std::string(":") + others : "";
   ::setenv("LD_LIBRARY_PATH", (libraryFolder("fargpu").string() + rest).c_str(), 1);
+  // Not for every program: AddressSanitizer refuses to start behind a preloaded library.
+  if (options.nvidiaNode.value_or(isPython(options.command[0]))) preloadNvidiaNode();
 
   std::vector<char*> arguments;
   arguments.reserve(options.command.size() + 1);
