@@ -125,9 +125,10 @@ void describeLaunch(wire::Launch::Builder body, const Function& function, const 
   if (!attributes.empty()) body.setAttributes(dataOf(attributes));
 }
 
+// A library's kernel is asked about in the context of the configuration's stream.
 CUresult askOfClusters(Call& call, int* answer, CUfunction handle, const CUlaunchConfig* config,
                        wire::Launch::Purpose purpose) {
-  FARGPU_TRY(call.context());
+  FARGPU_LET(stream, call.stream(config != nullptr ? config->hStream : nullptr));
   FARGPU_LET(function, call.find(handle));
   if (answer == nullptr || config == nullptr) return CUDA_ERROR_INVALID_VALUE;
   FARGPU_LET(attributes, cleanAttributes(call, *config));
@@ -136,7 +137,7 @@ CUresult askOfClusters(Call& call, int* answer, CUfunction handle, const CUlaunc
   describeLaunch(body, *function, *config, attributes);
   body.setPurpose(purpose);
   request.uses(function);
-  FARGPU_CHECK(request.askOnce());
+  FARGPU_CHECK(call.within(*stream->context, [&] { return request.askOnce(); }));
   return store(answer, request.reply<wire::LaunchResult>().getAnswer());
 }
 
