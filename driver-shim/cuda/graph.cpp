@@ -105,9 +105,10 @@ CUresult front::cuGraphInstantiate_v2(Call& call, CUgraphExec* phGraphExec, CUgr
 
 CUresult front::cuGraphExecUpdate_v2(Call& call, CUgraphExec hGraphExec, CUgraph hGraph,
                                      CUgraphExecUpdateResultInfo* resultInfo) {
-  FARGPU_LET(id, call.idFor(hGraphExec));
+  FARGPU_LET(executable, call.find(hGraphExec));
   FARGPU_CHECK(remote::cuGraphExecUpdate_v2(call, hGraphExec, hGraph, resultInfo));
-  call.client().copyEffects(id, idOf(hGraph));
+  executable->kernelShapes.clear();
+  call.client().copyEffects(executable->id, idOf(hGraph));
   return afterDestroying(call, CUDA_SUCCESS);
 }
 

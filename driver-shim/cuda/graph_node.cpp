@@ -13,6 +13,7 @@ struct PackedNode {
   std::vector<std::byte> array;
   bool asBuffer = false;
   std::vector<Effect> effects;
+  std::vector<std::uint64_t> kernelShape;  // All that decides whether the driver accepts a kernel's parameters.
 
   void setArray(Bytes bytes) { array.assign(bytes.begin(), bytes.end()); }
 };
@@ -32,6 +33,12 @@ CUresult packKernel(Call& call, PackedNode& packed, CUDA_KERNEL_NODE_PARAMS_v3& 
                                          std::exchange(kernel.extra, nullptr)));
   packed.setArray(arguments.bytes);
   packed.asBuffer = arguments.asBuffer;
+  if (const Ref<Context> context = call.currentContext()) {
+    packed.kernelShape = {function->id,          function->code->revision, idOf(kernel.ctx), context->id,
+                          context->revision,     kernel.gridDimX,          kernel.gridDimY,  kernel.gridDimZ,
+                          kernel.blockDimX,      kernel.blockDimY,         kernel.blockDimZ, kernel.sharedMemBytes,
+                          arguments.bytes.size()};
+  }
   return CUDA_SUCCESS;
 }
 
@@ -126,7 +133,15 @@ CuResult<CUgraphNode> setNode(Call& call, const NodeTarget& target, CUgraphNodeP
   parameters.setArray(dataOf(packed.array));
   parameters.setAsBuffer(packed.asBuffer);
   request.barrierForEveryContext();
+
+  // XLA gives an executable's kernels new arguments at every step. A change of nothing else cannot be refused.
+  const Ref<GraphPart> executable = packed.kernelShape.empty() ? nullptr : client.find<CUgraphExec>(target.executable);
+  if (executable && executable->kernelShapes[target.node] == packed.kernelShape) {
+    FARGPU_CHECK(request.queue());
+    return handleOf<CUgraphNode>(target.node);
+  }
   FARGPU_CHECK(request.ask());
+  if (executable) executable->kernelShapes[target.node] = std::move(packed.kernelShape);
 
   const auto reply = request.reply<wire::SetNodeResult>();
   const auto handle = client.adopt<CUgraphNode>(target.graph != 0 ? reply.getNode() : target.node, target.graph);

@@ -27,8 +27,18 @@ void kernelNodes() {
   CU(cuGraphLaunch, after, nullptr);
   EXPECT_EQ(wordAt(word), folded(folded(folded(1, 2), 3), 4));
 
+  CU(cuMemsetD32, word, 1, 1);
+  linger(nullptr);
+  for (const Word value : {5, 6, 7}) {
+    CU(cuGraphExecKernelNodeSetParams, after, node, FoldNode(word, 1, value).get());
+    CU(cuGraphLaunch, after, nullptr);
+  }
+  EXPECT_EQ(wordAt(word), folded(folded(folded(1, 5), 6), 7));
+
   FoldNode tooLarge(word, 1, 1);
   tooLarge.parameters.blockDimX = 4096;
+  for (int i = 0; i < 2; ++i)
+    GIVES(CUDA_ERROR_INVALID_VALUE, cuGraphExecKernelNodeSetParams, after, node, tooLarge.get());
   GIVES(CUDA_ERROR_INVALID_VALUE, cuGraphAddKernelNode, &node, graph, nullptr, 0, tooLarge.get());
 }
 
