@@ -1,23 +1,35 @@
-"""TensorFlow finds the device, and Keras trains a perceptron on it as it does on the CPU."""
+"""TensorFlow finds the device, and Keras trains on it as it does on the CPU: training.py xla|plain|convolution"""
+
+import sys
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+MODE = sys.argv[1]
+SIZE = 16  # cuBLAS has PTX for products this small, which the software device needs without XLA.
+
 assert len(tf.config.list_physical_devices("GPU")) == 1
 tf.config.experimental.enable_tensor_float_32_execution(False)  # The CPU lacks it.
 random = np.random.default_rng(1)
 LABELS = random.integers(10, size=64)
-INPUTS = (random.standard_normal((10, 64))[LABELS] + 0.3 * random.standard_normal((64, 64))).astype(np.float32)
-WEIGHTS = [0.1 * random.standard_normal(shape, dtype=np.float32) for shape in [(64, 24), (24,), (24, 10), (10,)]]
+INPUTS = (random.standard_normal((10, SIZE))[LABELS] + 0.3 * random.standard_normal((64, SIZE))).astype(np.float32)
+
+
+def hidden_layers() -> list[keras.Layer]:
+    if MODE != "convolution":
+        return [keras.layers.Dense(SIZE, "tanh")]
+    return [keras.layers.Reshape((4, 4, 1)), keras.layers.Conv2D(4, 2, activation="tanh"), keras.layers.Flatten()]
 
 
 def train(device: str):
     with tf.device(device):
-        model = keras.Sequential([keras.Input((64,)), keras.layers.Dense(24, "tanh"), keras.layers.Dense(10)])
-        model.set_weights(WEIGHTS)
-        model.compile(keras.optimizers.SGD(0.3), keras.losses.SparseCategoricalCrossentropy(from_logits=True))
-        losses = model.fit(INPUTS, LABELS, batch_size=32, epochs=8, shuffle=False, verbose=0).history["loss"]
+        model = keras.Sequential([keras.Input((SIZE,)), *hidden_layers(), keras.layers.Dense(10)])
+        start = np.random.default_rng(2)
+        model.set_weights([0.2 * start.standard_normal(weight.shape, dtype=np.float32) for weight in model.weights])
+        loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+        model.compile(keras.optimizers.SGD(0.3), loss, jit_compile=MODE != "plain")
+        losses = model.fit(INPUTS, LABELS, batch_size=SIZE, epochs=8, shuffle=False, verbose=0).history["loss"]
         assert all(weight.value.device.endswith(device) for weight in model.weights)
         return losses, model.get_weights()
 
