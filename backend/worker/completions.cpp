@@ -169,11 +169,7 @@ std::vector<Completions::Watch> Completions::collectFinished() {
 }
 
 void Completions::sendDownload(const Watch& download) {
-  outbox_.postData(download.request.ticket, download.staged.size(),
-                   [&](std::byte* place, std::size_t offset, std::size_t size) {
-                     copyBytes(place, download.staged.subspan(offset, size));
-                     return CUDA_SUCCESS;
-                   });
+  outbox_.postData(download.request.ticket, download.staged.size(), download.staged);
   if (wire::laneFor(download.staged.size()) == kBulkLane) noteDownloadSent();
 }
 

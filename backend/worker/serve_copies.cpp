@@ -3,16 +3,20 @@
 namespace fargpu::worker {
 namespace {
 
-// Copies straight into the ring, a chunk at a time. The request's order keeps other work out from between the chunks.
+// Copies a chunk at a time, and the request's order keeps later work out from between the chunks. A chunk does not go
+// straight into the ring: its copy may wait for a callback, whose notice needs the lane.
 CUresult downloadNow(Job& job, const DeviceRows& from) {
   const Driver& driver = job.driver();
-  FARGPU_CHECK(driver.cuStreamSynchronize(from.stream));  // First, so that no lane is held while a kernel runs.
-  job.session().completions.settle(false);
-  return job.session().outbox.postData(job.header().ticket, from.rows.bytes(),
-                                       [&](std::byte* place, std::size_t offset, std::size_t chunk) {
-                                         FARGPU_CHECK(from.read(offset, {place, chunk}));
-                                         return driver.cuStreamSynchronize(from.stream);
-                                       });
+  thread_local std::vector<std::byte> chunk(wire::kChunkBytes);
+  const std::size_t size = from.rows.bytes();
+  for (std::size_t offset = 0; offset < size; offset += chunk.size()) {
+    const MutableBytes part = std::span(chunk).first(std::min(chunk.size(), size - offset));
+    FARGPU_CHECK(from.read(offset, part));
+    FARGPU_CHECK(driver.cuStreamSynchronize(from.stream));
+    if (offset == 0) job.session().completions.settle(false);  // Earlier downloads go first.
+    job.session().outbox.postData(job.header().ticket, size, part);
+  }
+  return CUDA_SUCCESS;
 }
 
 CuResult<DeviceRows> checkedRows(Job& job, wire::Rectangle::Reader rectangle) {

@@ -69,9 +69,10 @@ CUresult awaitStreamsOutsideCaptures(Call& call, Id id) {
   for (const Ref<Stream>& stream : busy) {
     if (stream->capture() != nullptr || (stream->id == 0 ? legacyIsBarred : !call.client().find<CUstream>(stream->id)))
       continue;
-    FARGPU_CHECK(call.within(*context, [&] {
+    const CUresult result = call.within(*context, [&] {
       return remote::cuStreamSynchronize(call, stream->id != 0 ? handleOf<CUstream>(stream->id) : CU_STREAM_LEGACY);
-    }));
+    });
+    if (result != CUDA_ERROR_INVALID_HANDLE) FARGPU_CHECK(result);  // Another thread may have destroyed it meanwhile.
   }
   return CUDA_SUCCESS;
 }

@@ -41,9 +41,20 @@ CUresult findFunction(Call& call, Handle* handle, Id& known, Id parent, const Re
   return store(handle, handleOf<Handle>(known));
 }
 
+// A mirror does not keep the order of writes within a block, so these could take a flag for data that has not come.
+bool isNcclCollective(std::string_view name) {
+  return std::ranges::any_of(std::array{"ncclDevKernel_", "ncclKernel_", "ncclSymDevKernel_", "ncclSymkDevKernel_"},
+                             [&](const char* family) { return name.find(family) != std::string_view::npos; });
+}
+
 template <typename Handle>
 CUresult findByName(Call& call, Handle* handle, Module& module, const char* name) {
   FARGPU_CHECK(checkName(name));
+  if (isNcclCollective(name)) {
+    return unsupported("NCCL between GPUs",
+                       "its kernels and the CPU signal each other within blocks of host memory. Use "
+                       "another backend, such as PyTorch's gloo");
+  }
   Ref<Code>& code = (*module.code)[name];
   if (!code) code = std::make_shared<Code>(Code{.name = name});
   return findFunction(call, handle, module.functions[name], module.id, module.context, code);

@@ -85,7 +85,8 @@ CUresult front::cuMemHostGetDevicePointer_v2(Call& call, CUdeviceptr* pdptr, voi
   const auto* range = client.memory.find(reinterpret_cast<std::uint64_t>(p));
   if (range == nullptr || !range->value.onHost() || Flags != 0) return CUDA_ERROR_INVALID_VALUE;
   FARGPU_CHECK(store(pdptr, client.memory.deviceAddressOf(reinterpret_cast<std::uint64_t>(p))));
-  return client.mirrors.expose(call, bytesOf(*pdptr));
+  FARGPU_CHECK(client.mirrors.expose(call, bytesOf(*pdptr)));
+  return client.mirrors.find(*pdptr) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 CUresult front::cuMemHostGetFlags(Call& call, unsigned* pFlags, void* p) {

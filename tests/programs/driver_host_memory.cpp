@@ -150,7 +150,7 @@ void managedMemoryAttachedToAStream() {
 }
 
 void adviceAndPrefetching() {
-  NEED_ATTRIBUTE(CONCURRENT_MANAGED_ACCESS);
+  needConcurrentManagedAccess();
   const Shared block = unified(managed(series(kCount, 7)));
   const std::size_t bytes = block.host.size_bytes();
   CU(cuMemAdvise, block.device, bytes, CU_MEM_ADVISE_SET_READ_MOSTLY, kFirstDevice);
@@ -188,7 +188,7 @@ void bothSidesWriteOnePinnedWord() { interleave(unified(mapped(Words(2048)))); }
 void bothSidesWriteOneRegisteredWord() { interleave(registered(Words(2048))); }
 
 void bothSidesWriteOneManagedWord() {
-  NEED_ATTRIBUTE(CONCURRENT_MANAGED_ACCESS);
+  needConcurrentManagedAccess();
   interleave(unified(managed(Words(2048))));
 }
 

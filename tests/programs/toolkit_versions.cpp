@@ -149,7 +149,7 @@ void contexts() {
 
 // A place was a device's number until 12.2.
 void prefetching() {
-  NEED_ATTRIBUTE(CONCURRENT_MANAGED_ACCESS);
+  needConcurrentManagedAccess();
   for (const int version : kToolkits) {
     const CUdeviceptr block = addressOf(managed(Words(kPage)).data());
     const auto advice = CU_MEM_ADVISE_SET_PREFERRED_LOCATION;

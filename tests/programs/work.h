@@ -58,6 +58,11 @@ inline int attribute(CUdevice_attribute which) {
   return value;
 }
 
+// A device may deny that attribute and still allow what these programs do with it. The variable says so.
+inline void needConcurrentManagedAccess() {
+  if (std::getenv("ASSUME_CONCURRENT_MANAGED_ACCESS") == nullptr) NEED_ATTRIBUTE(CONCURRENT_MANAGED_ACCESS);
+}
+
 template <typename T>
 T pointerAttribute(CUpointer_attribute which, CUdeviceptr address) {
   T value{};

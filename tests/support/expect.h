@@ -10,9 +10,9 @@
 namespace fargpu::test {
 
 // Only a hang takes this long. No test asserts on time.
-inline constexpr std::chrono::seconds kHangTime{30};
+inline constinit std::chrono::seconds hangTime{30};
 
-inline Clock::time_point hangDeadline() { return Clock::now() + kHangTime; }
+inline Clock::time_point hangDeadline() { return Clock::now() + hangTime; }
 
 template <typename T>
 T must(Result<T> result) {

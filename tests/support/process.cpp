@@ -129,7 +129,7 @@ std::string mustRun(const Words& command) {
 
 bool awaitExit(pid_t pid) {
   const Fd exited = watchExit(pid);
-  return !exited || awaitFd(exited.get(), POLLIN, kHangTime);
+  return !exited || awaitFd(exited.get(), POLLIN, hangTime);
 }
 
 std::vector<pid_t> children() {

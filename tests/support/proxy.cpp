@@ -32,7 +32,7 @@ void Proxy::forward(const Fd& from, const Fd& to) {
 
 void Proxy::awaitHold() {
   std::unique_lock lock(mutex_);
-  if (!changed_.wait_for(lock, kHangTime, [&] { return passed_ >= holdAfter_; })) {
+  if (!changed_.wait_for(lock, hangTime, [&] { return passed_ >= holdAfter_; })) {
     throw std::runtime_error("only " + std::to_string(passed_) + " bytes passed the proxy");
   }
 }

@@ -40,7 +40,7 @@ bool sendAll(const Fd& socket, Bytes bytes) {
 }
 
 bool awaitHangUp(const Fd& socket) {
-  for (std::array<char, 4096> ignored; awaitFd(socket.get(), POLLIN, kHangTime);) {
+  for (std::array<char, 4096> ignored; awaitFd(socket.get(), POLLIN, hangTime);) {
     if (::recv(socket.get(), ignored.data(), ignored.size(), 0) <= 0) return true;
   }
   return false;

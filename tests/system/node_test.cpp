@@ -90,7 +90,7 @@ TEST_F(Node, AnswersABadKnockWithTheReason) {
     EXPECT_EQ(errorOfIoctl(wire::kNodeConnect, pair[1].get()), 0);
     must(sendPacket(pair[0].get(), knock));
     wire::DoorAnswer answer;
-    EXPECT_TRUE(must(receivePacket(pair[0].get(), mutableBytesOf(answer), kHangTime)).empty());
+    EXPECT_TRUE(must(receivePacket(pair[0].get(), mutableBytesOf(answer), hangTime)).empty());
     return std::string(answer.text.data());
   };
   EXPECT_THAT(answerTo(bytesOf(wire::Knock{.version = 999})), HasSubstr("different releases"));

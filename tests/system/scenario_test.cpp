@@ -14,12 +14,7 @@ class ScarcePinning : public SystemTest {
 };
 
 TEST_F(ScarcePinning, AProgramPinsAndCopiesFarMoreThanItsHostCan) {
-  serveWithin("40");
-  EXPECT_THAT(run(scenario({"copy-pinned=160", "compute"})), Computes());
-}
-
-// Run by hand: it needs 4 GiB of memory, and far longer than the rest.
-TEST_F(ScarcePinning, DISABLED_AtTheSizesOfWsl2) {
+  hangTime *= 3;  // It touches 4 GiB of fresh memory.
   serveWithin("256");
   EXPECT_THAT(run(scenario({"copy-pinned=2048", "compute"})), Computes());
 }

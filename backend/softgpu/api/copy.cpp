@@ -143,6 +143,23 @@ Outcome<CUDA_MEMCPY3D> batchEntryAsBox(Driver& driver, const CUDA_MEMCPY3D_BATCH
   return box;
 }
 
+// A peer copy with no stream follows the earlier work of both contexts, and comes before their later work.
+template <typename Copy>
+CUresult betweenPeers(std::array<CUcontext, 2> peers, Copy copy) {
+  return inContext([&](Driver& driver, Context& current) -> Outcome<> {
+    FARGPU_LET(first, driver.context(peers[0]));
+    FARGPU_LET(second, driver.context(peers[1]));
+    for (const auto& peer : {first, second}) {
+      for (const Marker& earlier : peer->unfinished(false)) current.holdUntil(earlier);
+    }
+    FARGPU_TRY(asOutcome(copy()));
+    for (const Marker& copying : current.unfinished(true)) {
+      for (const auto& peer : {first, second}) peer->holdUntil(copying);
+    }
+    return Ok{};
+  });
+}
+
 }  // namespace
 
 CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
@@ -192,9 +209,9 @@ CUresult cuMemcpyAtoA(CUarray to, size_t toOffset, CUarray from, size_t fromOffs
 }
 
 // An address tells which context it belongs to.
-CUresult cuMemcpyPeer(CUdeviceptr to, CUcontext /*toContext*/, CUdeviceptr from, CUcontext /*fromContext*/,
-                      size_t bytes) {
-  return copyRow(RowEnd::onDevice(to), RowEnd::onDevice(from), bytes);
+CUresult cuMemcpyPeer(CUdeviceptr to, CUcontext toContext, CUdeviceptr from, CUcontext fromContext, size_t bytes) {
+  return betweenPeers({toContext, fromContext},
+                      [&] { return copyRow(RowEnd::onDevice(to), RowEnd::onDevice(from), bytes); });
 }
 CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext /*toContext*/, CUdeviceptr from, CUcontext /*fromContext*/,
                            size_t bytes, CUstream stream) {
@@ -211,7 +228,9 @@ CUresult cuMemcpy3DAsync(const CUDA_MEMCPY3D* given, CUstream stream) {
   return copyDescribed(given, stream, Return::kWhenQueued);
 }
 CUresult cuMemcpy3DPeer(const CUDA_MEMCPY3D_PEER* given) {
-  return copyDescribed(given, nullptr, Return::kWhenHostIsDone);
+  if (given == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  return betweenPeers({given->dstContext, given->srcContext},
+                      [&] { return copyDescribed(given, nullptr, Return::kWhenHostIsDone); });
 }
 CUresult cuMemcpy3DPeerAsync(const CUDA_MEMCPY3D_PEER* given, CUstream stream) {
   return copyDescribed(given, stream, Return::kWhenQueued);

@@ -1,6 +1,7 @@
 #include <fstream>
 
 #include "backend/softgpu/api/jit_options.h"
+#include "backend/softgpu/decode/compile.h"
 #include "backend/softgpu/image/image.h"
 #include "backend/softgpu/ptx/program.h"
 #include "transport/wire/module_image.h"
@@ -10,6 +11,20 @@ using namespace fargpu::soft;
 
 namespace {
 
+// The string's own NUL ends a text that came without one.
+bool isWhole(const std::string& image) { return wire::measureImage(image.c_str(), image.size() + 1).has_value(); }
+
+template <typename Use>
+CUresult withFile(const char* path, Use use) {
+  if (path == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  return toStatus([&]() -> Outcome<> {
+    std::ifstream file(path, std::ios::binary);
+    FARGPU_TRY(require(file.is_open(), CUDA_ERROR_FILE_NOT_FOUND));
+    std::string bytes(std::istreambuf_iterator<char>(file), {});
+    return asOutcome(use(bytes));
+  });
+}
+
 // What a CUlinkState names. Its output is the PTX of all inputs, which the loader links.
 struct Linker {
   explicit Linker(const JitOptions& itsOptions) : options(itsOptions) {}
@@ -18,8 +33,7 @@ struct Linker {
     FARGPU_TRY(require(static_cast<unsigned>(type) < CU_JIT_NUM_INPUT_TYPES && !input.empty()));
     if (type > CU_JIT_INPUT_FATBINARY)
       return Failure{CUDA_ERROR_NOT_SUPPORTED, "the linker takes only PTX, fatbins and cubins"};
-    // The string's own NUL ends a text that came without one.
-    FARGPU_TRY(require(wire::measureImage(input.c_str(), input.size() + 1).has_value(), CUDA_ERROR_INVALID_IMAGE));
+    FARGPU_TRY(require(isWhole(input), CUDA_ERROR_INVALID_IMAGE));
     FARGPU_LET(found, extractPtx(input.c_str(), capability));
     FARGPU_TRY(Program::link(found));
     texts.insert(texts.end(), found.begin(), found.end());
@@ -28,7 +42,13 @@ struct Linker {
 
   Outcome<> complete() {
     FARGPU_TRY(require(!texts.empty()));
-    FARGPU_TRY(Program::link(texts));
+    FARGPU_LET(program, Program::link(texts));
+    for (const Program::Symbol& symbol : program->symbols()) {
+      if (symbol.function == nullptr || !symbol.function->isKernel ||
+          symbol.function->body.find("call") == std::string_view::npos)
+        continue;
+      FARGPU_TRY(compile(*program, symbol));  // Only decoding finds a call to a function that nothing defines.
+    }
     if (output.empty()) output = joinPtx(texts);
     return Ok{};
   }
@@ -60,12 +80,23 @@ CUresult cuLinkAddData(CUlinkState handle, CUjitInputType type, void* data, size
 
 CUresult cuLinkAddFile(CUlinkState handle, CUjitInputType type, const char* path, unsigned count, CUjit_option* options,
                        void** values) {
-  if (path == nullptr) return CUDA_ERROR_INVALID_VALUE;
-  return toStatus([&]() -> Outcome<> {
-    std::ifstream file(path, std::ios::binary);
-    FARGPU_TRY(require(file.is_open(), CUDA_ERROR_FILE_NOT_FOUND));
-    std::string input(std::istreambuf_iterator<char>(file), {});
-    return asOutcome(cuLinkAddData(handle, type, input.data(), input.size(), path, count, options, values));
+  return withFile(path, [&](std::string& input) {
+    return cuLinkAddData(handle, type, input.data(), input.size(), path, count, options, values);
+  });
+}
+
+CUresult cuModuleLoad(CUmodule* handle, const char* path) {
+  return withFile(path, [&](const std::string& image) {
+    return isWhole(image) ? cuModuleLoadData(handle, image.c_str()) : CUDA_ERROR_INVALID_IMAGE;
+  });
+}
+
+CUresult cuLibraryLoadFromFile(CUlibrary* handle, const char* path, CUjit_option* jitOptions, void** jitValues,
+                               unsigned jitCount, CUlibraryOption* options, void** values, unsigned count) {
+  return withFile(path, [&](const std::string& image) {
+    return isWhole(image)
+               ? cuLibraryLoadData(handle, image.c_str(), jitOptions, jitValues, jitCount, options, values, count)
+               : CUDA_ERROR_INVALID_IMAGE;
   });
 }
 

@@ -89,6 +89,27 @@ nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t* pci) {
   return NVML_SUCCESS;
 }
 
+nvmlReturn_t nvmlDeviceGetPciInfoExt(nvmlDevice_t device, nvmlPciInfoExt_t* pci) {
+  nvmlPciInfo_t plain{};
+  if (pci == nullptr || nvmlDeviceGetPciInfo_v3(device, &plain) != NVML_SUCCESS) return NVML_ERROR_INVALID_ARGUMENT;
+  *pci = {.version = pci->version, .domain = plain.domain, .bus = plain.bus, .device = plain.device};
+  return giveText(pci->busId, sizeof pci->busId, plain.busId);
+}
+
+// Callers read each field's result, and may ignore the call's.
+nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t, int valuesCount, nvmlFieldValue_t* values) {
+  if (values == nullptr) return NVML_ERROR_INVALID_ARGUMENT;
+  for (int i = 0; i < valuesCount; ++i) values[i].nvmlReturn = NVML_ERROR_NOT_SUPPORTED;
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetP2PStatus(nvmlDevice_t, nvmlDevice_t, nvmlGpuP2PCapsIndex_t p2pIndex,
+                                    nvmlGpuP2PStatus_t* p2pStatus) {
+  if (p2pStatus == nullptr) return NVML_ERROR_INVALID_ARGUMENT;
+  *p2pStatus = p2pIndex == NVML_P2P_CAPS_INDEX_NVLINK ? NVML_P2P_STATUS_NOT_SUPPORTED : NVML_P2P_STATUS_OK;
+  return NVML_SUCCESS;
+}
+
 nvmlReturn_t nvmlDeviceGetHandleByUUID(const char* uuid, nvmlDevice_t* device) {
   return findDevice(uuid, device, [&](nvmlDevice_t each) {
     std::array<char, NVML_DEVICE_UUID_V2_BUFFER_SIZE> its{};

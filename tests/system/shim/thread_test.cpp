@@ -164,7 +164,7 @@ TEST_F(Threads, PushUseAndPopOneContextTogether) {
     CUcontext current = context;
     MUST(cuCtxGetCurrent(&current));
     ASSERT_EQ(current, nullptr) << "a new thread has no context";
-    for (int i = 0; i < 2000; ++i) {
+    for (int i = 0; i < 10000; ++i) {
       MUST(cuCtxPushCurrent(context));
       MUST(fold(word_, 1, stream_));
       if (i % 20 == 0) MUST(cuMemFree(onDevice(Data(100 * kKiB))));
@@ -174,7 +174,7 @@ TEST_F(Threads, PushUseAndPopOneContextTogether) {
   for (auto& thread : std::array{std::async(std::launch::async, use), std::async(std::launch::async, use)})
     thread.get();
   std::uint32_t expected = 0;
-  for (int i = 0; i < 4000; ++i) expected = folded(expected, 1);
+  for (int i = 0; i < 20000; ++i) expected = folded(expected, 1);
   EXPECT_EQ(readWord(word_, stream_), expected);
 }
 
