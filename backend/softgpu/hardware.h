@@ -15,8 +15,6 @@ inline constexpr int kThreadsPerMultiprocessor = 1536;
 inline constexpr int kBlocksPerMultiprocessor = 24;
 inline constexpr int kRegistersPerThread = 32;
 inline constexpr int kSharedBytesPerBlock = 48 << 10;
-inline constexpr int kSharedBytesPerBlockOptIn = 99 << 10;
-inline constexpr int kSharedBytesPerMultiprocessor = 100 << 10;
 inline constexpr int kReservedSharedBytes = 1 << 10;
 inline constexpr int kParameterBytes = 32764;
 inline constexpr int kAllocationAlignment = 512;
@@ -30,5 +28,13 @@ inline constexpr int kFirstCapabilityWithClusters = 90;
 inline constexpr int kPortableClusterBlocks = 8;
 inline constexpr int kClusterBlocks = 16;
 inline constexpr int kHighestPriority = -5;
+
+// Libraries know these from the capability, and ask for all that it has.
+constexpr int sharedBytesPerMultiprocessor(int capability) {
+  return (capability >= 90 && capability < 120 ? 228 : capability == 80 ? 164 : 100) << 10;
+}
+constexpr int sharedBytesPerBlockOptIn(int capability) {
+  return sharedBytesPerMultiprocessor(capability) - kReservedSharedBytes;
+}
 
 }  // namespace fargpu::soft::hardware

@@ -77,8 +77,8 @@ CUresult cuFuncGetAttribute(int* value, CUfunction_attribute which, CUfunction h
 }
 
 CUresult cuFuncSetAttribute(CUfunction handle, CUfunction_attribute which, int value) {
-  return onFunction(handle, [&](Driver&, Function& function) {
-    return function.kernel->setAttribute(which, value, function.tuning);
+  return onFunction(handle, [&](Driver& driver, Function& function) {
+    return function.kernel->setAttribute(which, value, function.tuning, driver.settings().capability);
   });
 }
 
@@ -89,8 +89,9 @@ CUresult cuKernelGetAttribute(int* value, CUfunction_attribute which, CUkernel h
 }
 
 CUresult cuKernelSetAttribute(CUfunction_attribute which, int value, CUkernel handle, CUdevice device) {
-  return onKernel(handle, device,
-                  [&](Driver&, Kernel& kernel) { return kernel.setAttribute(which, value, kernel.tuningOn(device)); });
+  return onKernel(handle, device, [&](Driver& driver, Kernel& kernel) {
+    return kernel.setAttribute(which, value, kernel.tuningOn(device), driver.settings().capability);
+  });
 }
 
 // A cache configuration is only a preference, and there is no cache to apply it to.
@@ -150,7 +151,7 @@ CUresult cuOccupancyMaxPotentialBlockSize(int* grid, int* block, CUfunction func
 CUresult cuOccupancyAvailableDynamicSMemPerBlock(size_t* bytes, CUfunction function, int blocks, int threads) {
   return withFootprint(function, 0, [&](const Footprint& footprint) -> Outcome<> {
     FARGPU_TRY(require(blocks > 0 && threads > 0 && footprint.activeBlocks(threads, 0) >= blocks));
-    const int share = hardware::kSharedBytesPerMultiprocessor / blocks - hardware::kReservedSharedBytes;
+    const int share = footprint.availableShared / blocks - hardware::kReservedSharedBytes;
     return answer(bytes, std::min(share - footprint.staticShared, footprint.maxDynamicShared));
   });
 }

@@ -8,8 +8,11 @@ namespace fargpu::soft {
 Outcome<Footprint> Footprint::of(const Function& function, int capability) {
   FARGPU_TRY(function.kernel->code());  // The only way in which asking for an attribute can fail.
   const auto value = [&](CUfunction_attribute which) { return *function.attribute(which, capability); };
-  Footprint footprint{value(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK), value(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES),
-                      value(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES), 1,
+  Footprint footprint{value(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
+                      value(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES),
+                      value(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES),
+                      hardware::sharedBytesPerMultiprocessor(capability),
+                      1,
                       function.kernel->source().needsCluster};
   if (capability < hardware::kFirstCapabilityWithClusters) return footprint;
 
@@ -27,7 +30,7 @@ Outcome<Footprint> Footprint::of(const Function& function, int capability) {
 int Footprint::activeBlocks(int threads, std::size_t dynamicShared) const {
   if (threads > maxThreads || dynamicShared > static_cast<std::size_t>(maxDynamicShared)) return 0;
   const int shared = hardware::kReservedSharedBytes + staticShared + static_cast<int>(dynamicShared);
-  return std::min({hardware::kBlocksPerMultiprocessor, hardware::kSharedBytesPerMultiprocessor / shared,
+  return std::min({hardware::kBlocksPerMultiprocessor, availableShared / shared,
                    hardware::kThreadsPerMultiprocessor / static_cast<int>(alignUp(threads, kLanes))});
 }
 

@@ -9,6 +9,7 @@ struct Footprint {
   int maxThreads;
   int staticShared;
   int maxDynamicShared;
+  int availableShared;  // In a multiprocessor.
   int maxClusterBlocks;
   bool needsCluster;
   std::optional<Extent> requiredCluster;

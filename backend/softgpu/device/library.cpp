@@ -1,5 +1,7 @@
 #include "backend/softgpu/device/library.h"
 
+#include <utility>
+
 #include "backend/softgpu/decode/compile.h"
 #include "backend/softgpu/hardware.h"
 #include "backend/softgpu/image/image.h"
@@ -61,11 +63,12 @@ Outcome<int> Kernel::attribute(CUfunction_attribute which, const Tuning& own, in
   }
 }
 
-Outcome<> Kernel::setAttribute(CUfunction_attribute which, int value, Tuning& tuning) {
+Outcome<> Kernel::setAttribute(CUfunction_attribute which, int value, Tuning& tuning, int capability) {
   FARGPU_LET(compiled, code());
   switch (which) {
     case CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES:
-      FARGPU_TRY(require(value >= 0 && value + compiled->staticSharedBytes <= hardware::kSharedBytesPerBlockOptIn));
+      FARGPU_TRY(require(value >= 0 && std::cmp_less_equal(value + compiled->staticSharedBytes,
+                                                           hardware::sharedBytesPerBlockOptIn(capability))));
       break;
     case CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT:
       FARGPU_TRY(require(value >= -1 && value <= 100));

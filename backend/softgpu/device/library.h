@@ -30,7 +30,7 @@ class Kernel {
   Outcome<const Code*> code();
   // `own` is the Function's tuning, or else the same as tuningOn(device).
   Outcome<int> attribute(CUfunction_attribute which, const Tuning& own, int device, int capability);
-  Outcome<> setAttribute(CUfunction_attribute which, int value, Tuning& tuning);
+  Outcome<> setAttribute(CUfunction_attribute which, int value, Tuning& tuning, int capability);
 
  private:
   std::shared_ptr<const Program> program_;
