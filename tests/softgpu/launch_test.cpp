@@ -34,6 +34,9 @@ TEST_F(Launches, InClustersNeedASizeThatDividesTheGrid) {
   int count = 0;
   ASSERT_OK(cuOccupancyMaxActiveClusters(&count, function, &config));
   EXPECT_EQ(count, 48);
+  attribute.value.clusterDim.x = 32;
+  ASSERT_OK(cuOccupancyMaxActiveClusters(&count, function, &config));
+  EXPECT_EQ(count, 0);
 
   attribute.value.clusterDim.x = 16;
   EXPECT_EQ(cuLaunchKernelEx(&config, function, pointers, nullptr), CUDA_ERROR_INVALID_CLUSTER_SIZE);

@@ -170,6 +170,9 @@ CUresult cuOccupancyMaxActiveClusters(int* clusters, CUfunction function, const 
   return withFootprint(function, 0, [&](const Footprint& footprint) -> Outcome<> {
     FARGPU_LET(perMultiprocessor, activeBlocksOf(footprint, config));
     FARGPU_LET(attributes, LaunchAttributes::of(*config));
+    // Libraries try sizes beyond any GPU's, and cuDNN crashes if that is an error.
+    const auto [x, y, z] = attributes.get(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim;
+    if (Extent{x, y, z}.volume() > hardware::kClusterBlocks) return answer(clusters, 0);
     FARGPU_LET(cluster, footprint.clusterFor(attributes));
     if (!cluster) return Failure{CUDA_ERROR_INVALID_CLUSTER_SIZE};
     const int fit = perMultiprocessor * hardware::kMultiprocessors / static_cast<int>(cluster->volume());
