@@ -80,7 +80,7 @@ void everyResultIsANewArray() {
   Words expected = series(3000, 1);
   CUdeviceptr array = allocateIn(stream, expected);
   for (Word step = 0; step < 20; ++step) {
-    const CUdeviceptr next = allocateIn(stream, Words(expected.size() + step * 1000));
+    const CUdeviceptr next = allocateIn(stream, Words(expected.size() + step * kPage));
     copyByKernel(next, array, expected.size(), stream);
     fold(next, expected.size(), step, stream);
     expected = folded(expected, step);
