@@ -2,7 +2,6 @@
 
 #include <cuda.h>
 
-#include <cstdio>
 #include <new>
 #include <string>
 
@@ -16,9 +15,8 @@ struct Failure {
   std::string reason;
 };
 
-inline void explain(const char* reason) noexcept {
-  if (*reason != '\0') std::fprintf(stderr, "fargpu software device: %s\n", reason);
-}
+// On stderr, and to the program's log callbacks.
+void explain(const char* reason) noexcept;
 
 template <typename T = Ok>
 using Outcome = Result<T, Failure>;

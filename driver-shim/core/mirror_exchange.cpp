@@ -17,10 +17,19 @@ bool readable(const Mirror& mirror, wire::Span span) {
 CUresult Mirrors::scheduleScan(Call& call) {
   Session& session = call.session();
   const bool wasHolding = session.holding();
-  due_ = Due::kAll;
   active_ = true;
-  session.setHolding(true);
   call.client().service.wake();
+  const auto unchanged = [&](wire::Span span) {
+    const Ref<Mirror> mirror = find(span.address);
+    const std::uint64_t offset = mirror ? span.address - mirror->device : 0;
+    return mirror && mirror->host == mirror->device && span.size <= mirror->size - offset &&
+           std::memcmp(reinterpret_cast<void*>(span.address), mirror->twin->data() + offset, span.size) == 0;
+  };
+  // The usual case, as with the few bytes that cuDNN maps.
+  if (!wasHolding && heldBytes_ <= kCheapScanBytes && std::ranges::all_of(held_.merged(), unchanged))
+    return CUDA_SUCCESS;
+  due_ = Due::kAll;
+  session.setHolding(true);
   if (heldBytes_ <= kCheapScanBytes) return flush(call);
   if (!wasHolding && !session.downloads().empty()) session.notify();  // The service thread may be waiting for those.
   return CUDA_SUCCESS;

@@ -9,12 +9,14 @@ target_link_libraries(cubench PRIVATE cuda_headers ${CMAKE_DL_LIBS})
 add_library(null_driver MODULE null_driver.cpp)
 target_link_libraries(null_driver PRIVATE cuda_headers transport_core)
 
-add_custom_command(
-  OUTPUT ${CMAKE_BINARY_DIR}/bench/runtime_bench
-  COMMAND ${FARGPU_CUDA_HOME}/bin/nvcc -O2 --no-compress ${CMAKE_CURRENT_SOURCE_DIR}/runtime_bench.cu
-          -o ${CMAKE_BINARY_DIR}/bench/runtime_bench
-  DEPENDS runtime_bench.cu)
-add_custom_target(build_runtime_bench ALL DEPENDS ${CMAKE_BINARY_DIR}/bench/runtime_bench)
+foreach(name runtime_bench feature_bench)
+  add_custom_command(
+    OUTPUT ${CMAKE_BINARY_DIR}/bench/${name}
+    COMMAND ${FARGPU_CUDA_HOME}/bin/nvcc -O2 --no-compress ${CMAKE_CURRENT_SOURCE_DIR}/${name}.cu
+            -o ${CMAKE_BINARY_DIR}/bench/${name}
+    DEPENDS ${name}.cu timing.h)
+  add_custom_target(build_${name} ALL DEPENDS ${CMAKE_BINARY_DIR}/bench/${name})
+endforeach()
 
 # cubench checks every byte and every launch's result, so a fixed number of iterations makes it a test.
 add_test(NAME cubench.on_the_software_device COMMAND fargpu run -- $<TARGET_FILE:cubench>)

@@ -1,29 +1,7 @@
 // The costs that cubench measures, as a program sees them through the CUDA runtime. Prints "name value unit" lines.
-#include <algorithm>
-#include <chrono>
-#include <cstdio>
-#include <cstdlib>
-#include <vector>
+#include "timing.h"
 
 __global__ void touch(int* counter, int step) { *counter += step; }
-
-static void require(cudaError_t error) {
-  if (error == cudaSuccess) return;
-  std::fprintf(stderr, "runtime_bench: %s\n", cudaGetErrorString(error));
-  std::exit(1);
-}
-
-template <typename Step>
-static double medianMicroseconds(int rounds, Step step) {
-  std::vector<double> times(rounds);
-  for (double& time : times) {
-    const auto start = std::chrono::steady_clock::now();
-    step();
-    time = std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
-  }
-  std::sort(times.begin(), times.end());
-  return times[rounds / 2];
-}
 
 int main() {
   constexpr int kBatch = 20000;

@@ -45,8 +45,10 @@ CHECKS = [
     Check("link_floor", "bundle/bench/link_floor", Uses.NO_GPU, seconds=30),
     Check("cubench", "bundle/bench/cubench", Uses.DRIVER, same_metrics, 45, when_traced={"CUBENCH_ITERS": "3"}),
     Check("runtime_bench", "bundle/bench/runtime_bench", Uses.RUNTIME, same_metrics, 45),
+    Check("feature_bench", "bundle/bench/feature_bench", Uses.RUNTIME, same_metrics, 45),
     Check("libraries", "bundle/libraries/everything.py", seconds=40, modules=("numpy", "nvidia")),
     Check("torch_elementwise", "workloads/pytorch.py elementwise", Uses.RUNTIME, close_results, 60, ("torch",)),
     Check("torch_matmul", "workloads/pytorch.py matmul", Uses.RUNTIME, close_results, 40, ("torch",)),
     Check("torch_resnet", "workloads/pytorch.py resnet", Uses.RUNTIME, close_results, 60, ("torch", "torchvision")),
+    Check("torch_transformer", "workloads/pytorch.py transformer", Uses.RUNTIME, close_results, 60, ("torch",)),
 ]

@@ -1,3 +1,5 @@
+#include <future>
+
 #include "tests/system/shim/shim_test.h"
 
 namespace fargpu::test {
@@ -25,6 +27,18 @@ TEST_F(Errors, ABadModuleFailsItsLoadAndNothingElse) {
   EXPECT_EQ(cuModuleLoadData(&module, ".version 8.0\n.target sm_75\n.entry {"), CUDA_ERROR_INVALID_PTX);
   EXPECT_EQ(cuModuleLoad(&module, "/dev/null/absent"), CUDA_ERROR_FILE_NOT_FOUND);
   EXPECT_EQ(readWord(word_), 1);
+}
+
+TEST_F(Errors, TheDriversLogReachesACallback) {
+  std::promise<std::string> heard;
+  CUlogsCallbackHandle registration = nullptr;
+  const auto hear = [](void* promise, CUlogLevel, char* message, std::size_t length) {
+    static_cast<std::promise<std::string>*>(promise)->set_value({message, length});
+  };
+  MUST(cuLogsRegisterCallback(hear, &heard, &registration));
+  MUST(fold(kNowhere, 1));
+  EXPECT_THAT(heard.get_future().get(), testing::HasSubstr("fold"));
+  MUST(cuLogsUnregisterCallback(registration));
 }
 
 TEST_F(Errors, ManagedBytesThatBothSidesWriteAtOnceFailTheNextSynchronisation) {

@@ -1,5 +1,6 @@
-"""PyTorch workloads: pytorch.py elementwise|matmul|resnet. Prints `name value unit` lines."""
+"""PyTorch workloads: pytorch.py elementwise|matmul|resnet|transformer. Prints `name value unit` lines."""
 
+import copy
 import statistics
 import sys
 import time
@@ -57,10 +58,58 @@ def resnet() -> None:
     show_time("step", step, 10)
 
 
+class LanguageModel(torch.nn.Module):
+    WORDS, WIDTH, LENGTH = 256, 128, 32
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.words = torch.nn.Embedding(self.WORDS, self.WIDTH)
+        self.places = torch.nn.Parameter(torch.randn(self.LENGTH, self.WIDTH))
+        layer = torch.nn.TransformerEncoderLayer(self.WIDTH, 4, 4 * self.WIDTH, dropout=0, batch_first=True)
+        self.layers = torch.nn.TransformerEncoder(layer, 2)
+        self.scores = torch.nn.Linear(self.WIDTH, self.WORDS)
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        mask = torch.nn.Transformer.generate_square_subsequent_mask(tokens.shape[1], tokens.device)
+        return self.scores(self.layers(self.words(tokens) + self.places[: tokens.shape[1]], mask, is_causal=True))
+
+
+def transformer() -> None:
+    model = LanguageModel().cuda()
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
+    text = torch.randint(model.WORDS, (4, model.LENGTH + 1))
+
+    def step() -> torch.Tensor:
+        tokens = text.cuda()
+        optimizer.zero_grad()
+        loss = torch.nn.functional.cross_entropy(model(tokens[:, :-1]).flatten(0, 1), tokens[:, 1:].flatten())
+        loss.backward()
+        optimizer.step()
+        return loss.cpu()
+
+    @torch.no_grad()
+    def generate(writer: torch.nn.Module, tokens: torch.Tensor) -> list[int]:
+        for _ in range(8):
+            tokens = torch.cat([tokens, writer(tokens)[:, -1:].argmax(2)], 1)
+        return list(tokens[0].tolist())
+
+    first, second = step(), step()
+    show_result("first_loss", first)
+    show_result("second_loss", second)
+    if not second < first:
+        sys.exit("a training step did not lower the loss on its own batch")
+    show_time("step", step, 5)
+    prompt = text[:1, :4]
+    if generate(model, prompt.cuda()) != generate(copy.deepcopy(model).cpu(), prompt):
+        sys.exit("the generated tokens differ from the CPU's")
+    show_time("eight_tokens", lambda: generate(model, prompt.cuda()), 3)
+
+
 WORKLOADS: dict[str, Callable[[], None]] = {
     "elementwise": lambda: against_cpu(lambda a, b: torch.relu(a * b + 1)),
     "matmul": lambda: against_cpu(torch.matmul),
     "resnet": resnet,
+    "transformer": transformer,
 }
 
 if __name__ == "__main__":
