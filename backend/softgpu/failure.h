@@ -2,6 +2,8 @@
 
 #include <cuda.h>
 
+#include <atomic>
+#include <cstdio>
 #include <new>
 #include <string>
 
@@ -15,8 +17,14 @@ struct Failure {
   std::string reason;
 };
 
-// On stderr, and to the program's log callbacks.
-void explain(const char* reason) noexcept;
+// Set once the program has registered a log callback.
+inline constinit std::atomic<void (*)(const char*) noexcept> alsoExplain = nullptr;
+
+inline void explain(const char* reason) noexcept {
+  if (*reason == '\0') return;
+  std::fprintf(stderr, "fargpu software device: %s\n", reason);
+  if (const auto tell = alsoExplain.load()) tell(reason);
+}
 
 template <typename T = Ok>
 using Outcome = Result<T, Failure>;

@@ -25,11 +25,7 @@ struct LogListeners {
   std::list<Listener> list;
 };
 
-}  // namespace
-
-void fargpu::soft::explain(const char* reason) noexcept {
-  if (*reason == '\0') return;
-  std::fprintf(stderr, "fargpu software device: %s\n", reason);
+void tellListeners(const char* reason) noexcept {
   try {
     const std::lock_guard lock(LogListeners::get().mutex);
     for (const auto& [function, data] : std::list(LogListeners::get().list)) {
@@ -41,11 +37,14 @@ void fargpu::soft::explain(const char* reason) noexcept {
   }
 }
 
+}  // namespace
+
 CUresult cuLogsRegisterCallback(CUlogsCallback function, void* data, CUlogsCallbackHandle* handle) {
   return toStatus([&]() -> Outcome<> {
     FARGPU_TRY(require(function != nullptr));
     const std::lock_guard lock(LogListeners::get().mutex);
     auto& added = LogListeners::get().list.emplace_back(LogListeners::Listener{function, data});
+    alsoExplain = tellListeners;
     if (handle != nullptr) *handle = reinterpret_cast<CUlogsCallbackHandle>(&added);
     return Ok{};
   });

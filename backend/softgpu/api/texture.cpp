@@ -58,9 +58,15 @@ Outcome<TextureSource> sourceOf(Driver& driver, const CUDA_RESOURCE_DESC& resour
     case CU_RESOURCE_TYPE_LINEAR: {
       const auto& linear = resource.res.linear;
       FARGPU_LET(format, ElementFormat::of(linear.format, linear.numChannels));
-      const size_t width = linear.sizeInBytes / format.bytes();
-      FARGPU_TRY(require(width <= hardware::kLinearTextureWidth));
-      return sourceInMemory(driver, linear.devPtr, format, width, 1, 0);
+      FARGPU_TRY(require(linear.sizeInBytes / format.bytes() <= hardware::kLinearTextureWidth));
+      // NVIDIA's own samples claim more than they have allocated, and never read it.
+      size_t bytes = linear.sizeInBytes;
+      CUdeviceptr base = 0;
+      if (!driver.memory().view(linear.devPtr, bytes, CU_MEM_ACCESS_FLAGS_PROT_READ) &&
+          cuMemGetAddressRange(&base, &bytes, linear.devPtr) == CUDA_SUCCESS) {
+        bytes = std::min<size_t>(bytes - (linear.devPtr - base), linear.sizeInBytes);
+      }
+      return sourceInMemory(driver, linear.devPtr, format, bytes / format.bytes(), 1, 0);
     }
     case CU_RESOURCE_TYPE_PITCH2D: {
       const auto& plane = resource.res.pitch2D;
