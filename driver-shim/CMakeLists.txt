@@ -20,6 +20,10 @@ foreach(library shim shim_nvml)
   # A program may already have loaded a libstdc++ older than ours, as conda's Python does.
   target_link_options(${library} PRIVATE -static-libstdc++
     LINKER:-Bsymbolic,-z,nodelete,-z,defs,--as-needed,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+  # In a container: the image's own C++ runtime, or else the one that `fargpu cdi` brings. An RPATH, unlike a RUNPATH,
+  # also serves libcapnp.
+  target_link_options(${library} PRIVATE LINKER:--disable-new-dtags)
+  set_target_properties(${library} PROPERTIES BUILD_RPATH "$ORIGIN;$ORIGIN/fargpu")
   set_target_properties(${library} PROPERTIES SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib/fargpu)
 endforeach()
 

@@ -3,27 +3,27 @@
 #define FUSE_USE_VERSION 35
 #include <cuse_lowlevel.h>
 #include <fcntl.h>
-#include <kj/common.h>
 #include <sys/mount.h>
+#include <sys/socket.h>
 
 #include "transport/base/log.h"
 #include "transport/wire/door.h"
 #include "vdev/caller.h"
+#include "vdev/holder.h"
 #include "vdev/relay.h"
+#include "vdev/request_stream.h"
 
 namespace fargpu::vdev {
 namespace {
 
 struct Node {
-  Node(std::string where, mode_t permissions, Pairing host, const char* what)
-      : path(std::move(where)), mode(permissions), kind(what), relay(std::move(host), what) {}
-
-  void announce() const { log("{} is ready: a {}", path, kind); }
+  Node(std::string where, mode_t permissions, Pairing host, const char* kind, Mapping ledger)
+      : path(std::move(where)), mode(permissions), relay(std::move(host), kind), requests(std::move(ledger)) {}
 
   std::string path;
   mode_t mode;
-  const char* kind;
   Relay relay;
+  RequestStream requests;
 };
 
 Node& nodeOf(fuse_req_t request) { return *static_cast<Node*>(::fuse_req_userdata(request)); }
@@ -48,37 +48,22 @@ void control(fuse_req_t request, unsigned command, const void* input, std::size_
   if (!nodeOf(request).relay.admit([=] { return takeDoor(request, number); })) ::fuse_reply_err(request, EBUSY);
 }
 
-Status loop(fuse_session* session) {
-  const int result = ::fuse_session_loop(session);  // Or the number of the signal that stopped it.
-  if (result < 0) return Error::fromCode("serve the node", -result);
-  return Ok{};
-}
-
-Status presentCuse(Node& node) {
+fuse_session* cuseSession(Node& node) {
   const cuse_lowlevel_ops operations{
-      .init_done =
-          [](void* data) {
-            const Node& made = *static_cast<Node*>(data);
-            if (::chmod(made.path.c_str(), made.mode) != 0)
-              logLine(Error::fromErrno("set the mode of " + made.path).message);
-            made.announce();
-          },
       .open = [](fuse_req_t request, fuse_file_info* file) { ::fuse_reply_open(request, file); },
       .ioctl = [](fuse_req_t request, int command, void*, fuse_file_info*, unsigned, const void* input,
                   std::size_t size, std::size_t) { control(request, command, input, size); }};
   const std::string name = "DEVNAME=" + node.path.substr(std::strlen("/dev/"));
   const char* names = name.c_str();
   const cuse_info info{.dev_info_argc = 1, .dev_info_argv = &names};
-  std::array arguments = {"fargpu", "-f"};
-  int multithreaded = 0;
-  fuse_session* session = ::cuse_lowlevel_setup(arguments.size(), const_cast<char**>(arguments.data()), &info,
-                                                &operations, &multithreaded, &node);
-  if (session == nullptr) return Error{"cannot make the CUSE device " + node.path};
-  const auto tearDown = kj::defer([&] { ::cuse_lowlevel_teardown(session); });
-  return loop(session);
+  const char* program = "fargpu";
+  fuse_args arguments{1, const_cast<char**>(&program), 0};
+  fuse_session* session = ::cuse_lowlevel_new(&arguments, &info, &operations, &node);
+  ::fuse_opt_free_args(&arguments);
+  return session;
 }
 
-Status presentFuse(Node& node) {
+fuse_session* fuseSession(Node& node) {
   const fuse_lowlevel_ops operations{
       .getattr =
           [](fuse_req_t request, fuse_ino_t inode, fuse_file_info*) {
@@ -93,29 +78,55 @@ Status presentFuse(Node& node) {
       .open = [](fuse_req_t request, fuse_ino_t, fuse_file_info* file) { ::fuse_reply_open(request, file); },
       .ioctl = [](fuse_req_t request, fuse_ino_t, unsigned command, void*, fuse_file_info*, unsigned, const void* input,
                   std::size_t size, std::size_t) { control(request, command, input, size); }};
-
-  if (!Fd(::open(node.path.c_str(), O_CREAT | O_RDONLY | O_CLOEXEC, 0600)))
-    return Error::fromErrno("create " + node.path);
-  const auto remove = kj::defer([&] { ::unlink(node.path.c_str()); });
-  std::array arguments = {"fargpu", "-oallow_other,default_permissions,fsname=fargpu,subtype=fargpu"};
-  fuse_args parsed{arguments.size(), const_cast<char**>(arguments.data()), 0};
-  const std::unique_ptr<fuse_session, decltype(&::fuse_session_destroy)> session(
-      ::fuse_session_new(&parsed, &operations, sizeof operations, &node), ::fuse_session_destroy);
-  ::fuse_opt_free_args(&parsed);
-  if (!session || ::fuse_set_signal_handlers(session.get()) != 0 ||
-      ::fuse_session_mount(session.get(), node.path.c_str()) != 0) {
-    return Error{"cannot mount " + node.path + "; this needs /dev/fuse and leave to mount. `fargpu run` needs neither"};
-  }
-  const auto unmount = kj::defer([&] { ::fuse_session_unmount(session.get()); });
-  node.announce();
-  return loop(session.get());
+  const char* program = "fargpu";
+  fuse_args arguments{1, const_cast<char**>(&program), 0};
+  fuse_session* session = ::fuse_session_new(&arguments, &operations, sizeof operations, &node);
+  ::fuse_opt_free_args(&arguments);
+  return session;
 }
 
-// A daemon that was killed leaves a dead mount, over an empty file.
-Status clearPath(const std::string& path) {
-  if (wire::knock(path, wire::Knock::Purpose::kDescribe)) {
-    return Error{path + " is already attached; stop that `fargpu attach`, or choose another --node"};
+// systemd then starts what is ordered after us, such as a container engine.
+void tellSystemdOfReadiness() {
+  const char* name = std::getenv("NOTIFY_SOCKET");
+  if (name == nullptr) return;
+  sockaddr_un address{.sun_family = AF_UNIX};
+  const std::size_t size = std::string_view(name).copy(address.sun_path, sizeof address.sun_path);
+  if (name[0] == '@') address.sun_path[0] = '\0';
+  const std::string_view ready = "READY=1";
+  ::sendto(Fd(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)).get(), ready.data(), ready.size(), MSG_DONTWAIT,
+           reinterpret_cast<sockaddr*>(&address), offsetof(sockaddr_un, sun_path) + size);
+}
+
+// The session is never destroyed, since other threads may answer requests until the process ends.
+Status serveNode(Node& node, bool cuse, const char* kind, const Fd& device) {
+  fuse_session* session = cuse ? cuseSession(node) : fuseSession(node);
+  const fuse_custom_io io{
+      .writev = [](int fd, iovec* parts, int count,
+                   void* data) { return static_cast<Node*>(data)->requests.write(fd, std::span(parts, count)); },
+      .read =
+          [](int fd, void* buffer, std::size_t size, void* data) {
+            return static_cast<Node*>(data)->requests.read(fd, {static_cast<std::byte*>(buffer), size});
+          }};
+  fuse_buf init{};
+  if (session == nullptr || ::fuse_session_custom_io(session, &io, device.get()) != 0 ||
+      ::fuse_set_signal_handlers(session) != 0 || ::fuse_session_receive_buf(session, &init) <= 0) {
+    return Error{"libfuse cannot serve " + node.path};
   }
+  ::fuse_session_process_buf(session, &init);
+  std::free(init.mem);
+
+  // An earlier daemon may have given it another mode.
+  if (!cuse) ::fuse_lowlevel_notify_inval_inode(session, FUSE_ROOT_ID, -1, 0);
+  if (cuse && ::chmod(node.path.c_str(), node.mode) != 0) return Error::fromErrno("set the mode of " + node.path);
+  log("{} is ready: a {}", node.path, kind);
+  tellSystemdOfReadiness();
+  const int result = ::fuse_session_loop(session);  // Or the number of the signal that stopped it.
+  if (result < 0) return Error::fromCode("serve the node", -result);
+  return Ok{};
+}
+
+// A daemon that was killed along with its holder leaves a dead mount, over an empty file.
+Status clearPath(const std::string& path) {
   if (!Fd(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC)) && errno == ENOTCONN)
     ::umount2(path.c_str(), MNT_DETACH);
   struct stat file{};
@@ -126,15 +137,53 @@ Status clearPath(const std::string& path) {
   return Ok{};
 }
 
+Result<Loan> makeNode(const std::string& path) {
+  FARGPU_TRY(clearPath(path));
+  if (getsCuse(path)) return startHolder(path, Fd(::open("/dev/cuse", O_RDWR | O_CLOEXEC)));
+
+  if (!Fd(::open(path.c_str(), O_CREAT | O_EXCL | O_RDONLY | O_CLOEXEC, 0600)))
+    return Error::fromErrno("create " + path);
+  const Fd device(::open("/dev/fuse", O_RDWR | O_CLOEXEC));
+  const std::string options =
+      fmt::format("fd={},rootmode={:o},user_id=0,group_id=0,allow_other,default_permissions", device.get(), S_IFREG);
+  const bool mounted =
+      device && ::mount("fargpu", path.c_str(), "fuse.fargpu", MS_NOSUID | MS_NODEV, options.c_str()) == 0;
+  Result<Loan> loan =
+      mounted ? startHolder(path, device)
+              : Error{"cannot mount " + path + "; this needs /dev/fuse and leave to mount. `fargpu run` needs neither"};
+  if (!loan) {
+    ::umount2(path.c_str(), MNT_DETACH | UMOUNT_NOFOLLOW);
+    ::unlink(path.c_str());
+  }
+  return loan;
+}
+
+bool isCuse(const Fd& device) {
+  struct stat ours{}, cuse{};
+  return ::fstat(device.get(), &ours) == 0 && ::stat("/dev/cuse", &cuse) == 0 && ours.st_rdev == cuse.st_rdev;
+}
+
 }  // namespace
+
+bool getsCuse(const std::string& path) {
+  return path.starts_with("/dev/") && path.find('/', std::strlen("/dev/")) == std::string::npos &&
+         Fd(::open("/dev/cuse", O_RDWR | O_CLOEXEC));
+}
 
 Status presentNode(const std::string& path, mode_t mode, Pairing host) {
   if (::geteuid() != 0) return Error{"`fargpu attach` must run as root; `fargpu run` need not"};
-  FARGPU_TRY(clearPath(path));
-  const bool cuse = path.starts_with("/dev/") && path.find('/', std::strlen("/dev/")) == std::string::npos &&
-                    Fd(::open("/dev/cuse", O_RDWR | O_CLOEXEC));
-  static Node* const node = new Node(path, mode, std::move(host), cuse ? "CUSE device" : "FUSE file");
-  return cuse ? presentCuse(*node) : presentFuse(*node);
+  if (wire::knock(path, wire::Knock::Purpose::kDescribe))
+    return Error{path + " is already attached; stop that `fargpu attach`, or choose another --node"};
+  FARGPU_LET(held, borrowNode(path));
+  FARGPU_LET(loan, held ? std::move(*held) : makeNode(path));
+  FARGPU_LET(ledger, Mapping::shared(loan.ledger.get(), sizeof(Ledger)));
+
+  const bool cuse = isCuse(loan.device);
+  const char* kind = cuse ? "CUSE device" : "FUSE file";
+  static Node* const node = new Node(path, mode, std::move(host), kind, std::move(ledger));
+  Status served = serveNode(*node, cuse, kind, loan.device);
+  returnNode(path, loan);
+  return served;
 }
 
 }  // namespace fargpu::vdev

@@ -6,8 +6,11 @@
 
 namespace fargpu::vdev {
 
-// Presents the node at `path`, which must be absolute, until a signal asks us to stop. It is a CUSE character device
-// where the kernel has CUSE and the path is in /dev; otherwise it is a FUSE file with the same ioctl.
+// Whether a new node at `path` is a CUSE character device: the kernel has CUSE, and the path is directly in /dev.
+// Otherwise it is a FUSE file with the same ioctls.
+bool getsCuse(const std::string& path);
+
+// Presents the node at `path`, which must be absolute, until a signal asks us to stop.
 Status presentNode(const std::string& path, mode_t mode, Pairing host);
 
 }  // namespace fargpu::vdev

@@ -52,6 +52,12 @@ Rig::~Rig() {
   fs::remove_all(folder_, ignored);
 }
 
+std::string Rig::nodePath(const std::string& name) const {
+  return nodeKind() == "CUSE device" ? "/dev/" + folder_.filename().string() + "-" + name : path(name).string();
+}
+
+std::string Rig::nodeKind() { return std::getenv("FARGPU_TEST_CUSE") != nullptr ? "CUSE device" : "FUSE file"; }
+
 Words Rig::onHost(const Words& arguments) const {
   return hostPrefix + Words{"env", "FARGPU_HOME=" + path("host").string(), "FARGPU_SOFT_DEVICES=2", FARGPU_PROGRAM} +
          arguments;

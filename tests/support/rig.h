@@ -21,6 +21,10 @@ class Rig {
 
   std::filesystem::path path(std::string_view name) const { return folder_ / name; }
 
+  // Where to attach a node, and what it then is: a CUSE device if FARGPU_TEST_CUSE is set, as it is in the guest.
+  std::string nodePath(const std::string& name) const;
+  static std::string nodeKind();
+
   // Command lines. The prefixes go before each, to run it in a namespace, under a filter or with a variable.
   Words onHost(const Words& arguments) const;
   Words onClient(const Words& arguments) const;

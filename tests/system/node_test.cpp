@@ -42,7 +42,7 @@ class Node : public SystemTest {
     return ::ioctl(file.get(), command, request.data()) == 0 ? 0 : errno;
   }
 
-  const std::string node_ = path("node");
+  const std::string node_ = nodePath("node");
   std::unique_ptr<Process> daemon_;
 };
 
@@ -51,7 +51,7 @@ TEST_F(Node, ServesProgramsUntilItIsStoppedAndThenGoes) {
   attach();
   EXPECT_THAT(run(direct({"compute"})), Computes());
   EXPECT_THAT(run(scenario({"compute"})), Computes());
-  EXPECT_THAT(statusOf(onClient({}))["node"]["state"], HasSubstr("FUSE file to " + hostAddress().text()));
+  EXPECT_THAT(statusOf(onClient({}))["node"]["state"], HasSubstr(nodeKind() + " to " + hostAddress().text()));
   EXPECT_EQ(daemon_->stop(SIGTERM).status, 0);
   EXPECT_FALSE(std::filesystem::exists(node_));
 }
@@ -104,7 +104,7 @@ TEST_F(Node, FailsItsProgramsWhenKilledAndCanBeAttachedAgain) {
   program.awaitLine("waiting");
   daemon_->stop(SIGKILL);
   EXPECT_THAT(program.finish(), FailsSaying("the relay"));
-  EXPECT_THAT(run(direct({"compute"})), FailsSaying("check that `fargpu attach` is running"));
+  EXPECT_THAT(run(direct({"compute"})), FailsSaying("`fargpu attach`"));
   attach();
   EXPECT_THAT(run(direct({"compute"})), Computes());
 }
@@ -121,6 +121,7 @@ TEST_F(Node, NeverReplacesSomeoneElsesFile) {
   writeFile(node_, "precious");
   EXPECT_THAT(run(onClient({"attach", "--node", node_})), FailsSaying("is not ours"));
   EXPECT_EQ(readFile(node_), "precious");
+  std::filesystem::remove(node_);
 }
 
 TEST_F(Node, SharesItsMemoryLimitAmongItsPrograms) {

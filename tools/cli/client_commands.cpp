@@ -6,6 +6,8 @@
 
 #include "tools/cli/commands.h"
 #include "tools/cli/home.h"
+#include "tools/cli/installation.h"
+#include "tools/cli/smi.h"
 #include "transport/base/log.h"
 #include "transport/base/text.h"
 #include "vdev/node.h"
@@ -61,6 +63,11 @@ Status attach(const AttachOptions& options) {
   // The host may well come up later, so this is no reason to stop.
   if (const auto reached = applyTo(*pairing, false); !reached) logLine(reached.error().message);
   return vdev::presentNode(std::filesystem::absolute(options.node).lexically_normal(), mode, *pairing);
+}
+
+Status smi() {
+  FARGPU_TRY(provideNode());
+  return printSmi((libraryFolder("fargpu") / "libnvidia-ml.so.1").c_str());
 }
 
 }  // namespace fargpu::cli

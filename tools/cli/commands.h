@@ -37,6 +37,13 @@ struct AttachOptions {
 };
 Status attach(const AttachOptions& options);
 
+struct CdiOptions {
+  std::vector<std::string> nodes;
+  std::string output = "/etc/cdi/fargpu.json";
+  bool docker = false;
+};
+Status cdi(const CdiOptions& options);
+
 struct RunOptions {
   std::optional<std::string> stats, trace;
   std::optional<bool> nvidiaNode;  // If not given, only for Python programs.

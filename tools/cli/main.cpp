@@ -8,6 +8,7 @@
 #include "tools/cli/commands.h"
 #include "transport/base/log.h"
 #include "transport/wire/door.h"
+#include "vdev/holder.h"
 
 namespace fargpu::cli {
 namespace {
@@ -32,7 +33,8 @@ int dispatch(int count, char** words) {
     if (::fcntl(fd, F_GETFD) < 0) ::open("/dev/null", O_RDONLY | O_CLOEXEC);
   }
 
-  // The listener starts these two, and they need no parser.
+  // `serve` and `attach` start these, and they need no parser.
+  if (count == 3 && std::string_view(words[1]) == "hold") return vdev::runHolder(words[2]);
   if (count == 3 && std::string_view(words[1]) == "worker") worker::runWorker(words[2]);
   if (count == 3 && std::string_view(words[1]) == "probe") return worker::runProbe(words[2]);
 
@@ -89,6 +91,14 @@ int dispatch(int count, char** words) {
   addOptional(*attachCommand, "--memory", attaching.memory, "GPU memory for all its programs together, such as 2G")
       ->type_name("SIZE");
 
+  CdiOptions describing;
+  CLI::App* cdiCommand = app.add_subcommand("cdi", "Let containers have a node: --device fargpu.dev/gpu=all");
+  cdiCommand->add_option("--node", describing.nodes, "Which nodes (default: each /dev/fargpuN)")->type_name("PATH");
+  CLI::Option* output = cdiCommand->add_option("--output", describing.output, "The spec's file; - is standard output");
+  output->type_name("FILE")->capture_default_str();
+  cdiCommand->add_flag("--docker", describing.docker, "Only print the flags that replace Docker's --gpus all")
+      ->excludes(output);
+
   CLI::App* smiCommand = app.add_subcommand("smi", "Show the GPUs, their memory, and this client's processes");
 
   bool asJson = false;
@@ -113,6 +123,7 @@ int dispatch(int count, char** words) {
                       : *pairCommand   ? pair(pairing)
                       : *runCommand    ? run(running)
                       : *attachCommand ? attach(attaching)
+                      : *cdiCommand    ? cdi(describing)
                       : *smiCommand    ? smi()
                                        : status(asJson);
   if (!done) logLine(done.error().message);

@@ -4,7 +4,6 @@
 
 #include <csignal>
 #include <fstream>
-#include <sstream>
 #include <thread>
 
 #include "tools/cli/commands.h"
@@ -121,15 +120,6 @@ Status sendTo(const char* variable, const std::string& path, std::string_view st
   if (!file || ::write(file.get(), start.data(), start.size()) < 0) return Error::fromErrno("write " + path);
   ::setenv(variable, fs::absolute(path).c_str(), 1);
   return Ok{};
-}
-
-fs::path findProgram(const std::string& name) {
-  const char* search = std::getenv("PATH");
-  std::istringstream folders(search != nullptr && name.find('/') == std::string::npos ? search : "");
-  for (std::string folder; std::getline(folders, folder, ':');) {
-    if (fs::path path = fs::path(folder) / name; ::access(path.c_str(), X_OK) == 0) return path;
-  }
-  return name;
 }
 
 // The interpreter, or a script that names it.

@@ -1,8 +1,9 @@
+#include "tools/cli/smi.h"
+
 #include <dlfcn.h>
 #include <fmt/format.h>
 
-#include "tools/cli/commands.h"
-#include "tools/cli/installation.h"
+#include "backend/worker/setup.h"
 #include "transport/base/log.h"
 #include "transport/wire/nvml_api.h"
 
@@ -67,9 +68,8 @@ Status printProcesses(void* library, unsigned index, nvmlDevice_t gpu) {
 
 }  // namespace
 
-Status smi() {
-  FARGPU_TRY(provideNode());
-  void* library = ::dlopen((libraryFolder("fargpu") / "libnvidia-ml.so.1").c_str(), RTLD_NOW);
+Status printSmi(const char* nvml) {
+  void* library = ::dlopen(nvml, RTLD_NOW);
   if (library == nullptr) return Error{::dlerror()};
   unsigned count = 0;
   nvmlReturn_t result = FARGPU_NVML(nvmlInit_v2)();
