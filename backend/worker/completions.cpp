@@ -105,15 +105,26 @@ CuResult<bool> Completions::stageUpload(const wire::RequestHeader& request, cons
 
 CUresult Completions::deferUpload(const wire::RequestHeader& request, const DeviceRows& to, std::size_t offset,
                                   std::size_t size, std::uint32_t callback) {
+  const auto fetchInto = [&](MutableBytes buffer) {
+    gates_.expectUpload(callback, buffer);
+    return driver_.cuLaunchHostFunc(to.stream, Gates::hold, reinterpret_cast<void*>(std::uintptr_t{callback}));
+  };
   const auto start = [&](Watch& copy) {
     copy.callback = callback;
-    gates_.expectUpload(callback, copy.staged);
-    FARGPU_CHECK(driver_.cuLaunchHostFunc(to.stream, Gates::hold, reinterpret_cast<void*>(std::uintptr_t{callback})));
+    FARGPU_CHECK(fetchInto(copy.staged));
     return to.write(offset, copy.staged);
   };
-  for (;; std::this_thread::sleep_for(std::chrono::microseconds(200))) {
-    if (const CUresult result = stage(request, size, to.stream, start); result != kNoRoom) return result;
-  }
+  CUresult result = kNoRoom;
+  while ((result = stage(request, size, to.stream, start)) == kNoRoom)
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+  if (result != kNoStaging) return result;
+
+  // The driver reads pageable memory at the call, so the bytes must be here first.
+  std::vector<std::byte> pageable(size);
+  result = fetchInto(pageable);
+  if (result == CUDA_SUCCESS) result = driver_.cuStreamSynchronize(to.stream);
+  gates_.expectUpload(callback, {});
+  return result != CUDA_SUCCESS ? result : to.write(offset, pageable);
 }
 
 CUresult Completions::endHoldAfter(const wire::RequestHeader& request, std::uint32_t hold, CUstream stream) {

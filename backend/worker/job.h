@@ -73,8 +73,7 @@ class Job {
   // As many as there are, and null for none.
   template <typename T>
   CuResult<Values<T>> input(capnp::Data::Reader data) {
-    return input<T>(data.size() > 0, data, data.size() / sizeof(T),
-                    Presence::kOptional);  // NOLINT(bugprone-sizeof-expression)
+    return input<T>(data.size() > 0, data, data.size() / kSizeOf<T>, Presence::kOptional);
   }
 
   template <typename T>

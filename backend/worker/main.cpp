@@ -106,7 +106,7 @@ CUresult listGpus(const Driver& driver, Gpus& gpus) {
     Gpu& gpu = gpus.list[gpus.count++];
     name.copy(gpu.name.data(), gpu.name.size() - 1);
     uuidText(bytesOf(uuid)).copy(gpu.uuid.data(), gpu.uuid.size() - 1);
-    driver.cuDeviceGetPCIBusId(gpu.busId.data(), gpu.busId.size() - 1, device);
+    driver.cuDeviceGetPCIBusId(gpu.busId.data(), static_cast<int>(gpu.busId.size()) - 1, device);
   }
   return count > 0 ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }

@@ -55,7 +55,9 @@ wire::Id idOfAllocation(Session& session, CUmemGenericAllocationHandle handle) {
 // An allocation lives until the program has released it and it is mapped nowhere. With the session's mutex held.
 void addReferences(Session& session, wire::Id allocation, int count) {
   Object* object = session.objects.find(allocation);
-  if (object != nullptr && (object->references += count) <= 0) session.objects.erase(allocation);
+  if (object == nullptr) return;
+  object->references += count;
+  if (object->references <= 0) session.objects.erase(allocation);
 }
 
 CUresult addOthersMemory(Job& job, CUdeviceptr address, Allocation allocation) {

@@ -36,6 +36,7 @@ struct Block {
   std::uint64_t counterpart = 0;  // The start of a registered block's alias, and the reverse.
   bool clashes = false;           // The program has memory of its own at these addresses.
   bool exposed = false;           // Kernels may use it, or it is known that they cannot.
+  bool readOnly = false;
   bool syncsOperations = false;
   unsigned long long serial = 0;
   Ref<RangeMap<Advice>> advice;

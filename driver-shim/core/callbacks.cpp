@@ -47,6 +47,13 @@ void Callbacks::removeOf(Id context, bool onlyUploads) {
   }
 }
 
+void Callbacks::removeFailedUpload(std::uint32_t ticket) {
+  const auto found = std::find_if(owned_.begin(), owned_.end(), [&](const auto& each) {
+    return each.second->kind == Callback::Kind::kUpload && each.second->ticket == ticket;
+  });
+  if (found != owned_.end()) remove(found->first);
+}
+
 bool Callbacks::reads(wire::Span host) const {
   return std::any_of(owned_.begin(), owned_.end(), [&](const auto& each) {
     const wire::Span source = each.second->source;
@@ -61,6 +68,7 @@ void Callbacks::arrived(const wire::NoticeHeader& notice, Bytes body) {
   const Ref<Callback> callback = find(notice.ticket);
   const bool droppable = !callback || callback->kind == Callback::Kind::kStanding;
   if (due_.size() >= kMaxDue && droppable && gate == 0) return;
+  if (due_.size() >= 2 * kMaxDue + owned_.size()) throw wire::Malformed("more callbacks are due than were made");
   const Bytes argument = body.subspan(sizeof gate);
   due_.push_back({notice.ticket, static_cast<CUresult>(notice.result), notice.bulkPosition, gate,
                   std::string(reinterpret_cast<const char*>(argument.data()), argument.size())});

@@ -29,7 +29,8 @@ struct Callback {
   Id context = 0;
   std::function<void(Call&, const Invocation&)> body;  // Called with the lock held.
   CUDA_HOST_NODE_PARAMS_v2 node{};
-  wire::Span source;  // Of an upload.
+  wire::Span source;         // Of an upload.
+  std::uint32_t ticket = 0;  // Of an upload's request.
   std::uint32_t id = 0;
 
   void* userData() const { return reinterpret_cast<void*>(std::uintptr_t{id}); }
@@ -43,6 +44,7 @@ class Callbacks {
   Ref<Callback> find(std::uint32_t id) const;
   void remove(std::uint32_t id);
   void removeOwnedBy(Id context) { removeOf(context, false); }
+  void removeFailedUpload(std::uint32_t ticket);
   void removeUploadsOf(Id context) { removeOf(context, true); }
 
   std::size_t count(Callback::Kind kind) const { return counts_[static_cast<std::size_t>(kind)]; }

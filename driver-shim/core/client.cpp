@@ -113,6 +113,7 @@ void Client::otherNotice(const wire::NoticeHeader& notice, Bytes body) {
 void Client::queuedCallFailed(const wire::NoticeHeader& failure) {
   const auto result = static_cast<CUresult>(failure.result);
   const Ref<Context> context = find<CUcontext>(failure.context);
+  callbacks.removeFailedUpload(failure.ticket);
   if (context) noteResult(*context, result);
   if (context && isSticky(result)) return;
   if (context) {

@@ -134,7 +134,8 @@ bool Mirrors::patched(Bytes patch) {
     auto* const memory = reinterpret_cast<std::byte*>(mirror->host + offset);
     if (mirror->kind != Mirror::Kind::PINNED && run.collides(memory, twin)) clean = false;
     run.applyTo(twin, false);
-    if (readable(*mirror, {run.address, run.bytes.size()})) run.applyTo(memory, true);
+    const bool writable = !mirror->readOnly && (!mirror->pageable || mirror->writers > 0);
+    if (writable && readable(*mirror, {run.address, run.bytes.size()})) run.applyTo(memory, true);
   }
   return clean;
 }

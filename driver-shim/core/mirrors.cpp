@@ -46,7 +46,7 @@ CuResult<Ref<Mirror>> Mirrors::create(Call& call, Mirror wanted) {
   FARGPU_LET(context, wanted.context != 0 ? call.context(handleOf<CUcontext>(wanted.context)) : Ref<Context>{});
   Result<Mapping> twin = Mapping::zeroed(wanted.size);
   if (!twin) return CUDA_ERROR_OUT_OF_MEMORY;
-  wanted.twin.emplace(std::move(*twin));
+  wanted.twin = std::make_unique<Mapping>(std::move(*twin));
 
   Request request(call, wire::Message::MIRROR);
   describe(request.body<wire::Mirror>(), wanted);
@@ -94,6 +94,7 @@ CuResult<std::uint32_t> Mirrors::hold(Call& call, std::vector<Effect> effects) {
     if (!effect.mirror) continue;
     spans.push_back(effect.span);
     held_.add(effect.span);
+    effect.mirror->writers += effect.writes ? 1 : 0;
     heldBytes_ += effect.span.size;
     pinnedSpans_ += effect.mirror->kind == Mirror::Kind::PINNED ? 1 : 0;
   }
@@ -132,6 +133,7 @@ void Mirrors::holdEnded(std::uint32_t id) {
     gates_ -= effect.waitsForHost ? 1 : 0;
     if (!effect.mirror) continue;
     held_.remove(effect.span);
+    effect.mirror->writers -= effect.writes ? 1 : 0;
     heldBytes_ -= effect.span.size;
     pinnedSpans_ -= effect.mirror->kind == Mirror::Kind::PINNED ? 1 : 0;
   }
@@ -153,6 +155,7 @@ CuResult<Ref<Mirror>> Mirrors::mirrorBlock(Call& call, std::uint64_t deviceAddre
   if (range == nullptr) return CUDA_ERROR_INVALID_VALUE;
   Mirror wanted{Mirror::Kind::PINNED, memory.hostAddressOf(range->base), range->base, range->size,
                 range->value.context};
+  wanted.readOnly = range->value.readOnly;
   const wire::Rows whole{wanted.host, wanted.size};
   FARGPU_CHECK(awaitDownloadsInto(call, whole));
   return create(call, std::move(wanted));

@@ -20,7 +20,10 @@ struct Mirror {
   Id module = 0;
   bool pageable = false;  // Only graphs use it, for copies, and it goes with the last of them.
 
-  std::optional<Mapping> twin;
+  bool readOnly = false;
+  std::size_t writers = 0;  // Held copies into it. Pageable memory may be put to other uses when there are none.
+
+  std::unique_ptr<Mapping> twin;
   std::uint32_t standingHold = 0;  // On the first `standingBytes`, which any kernel may use.
   std::uint64_t standingBytes = 0;
 

@@ -167,6 +167,7 @@ CUresult uploadInOrder(Call& call, const Ref<Stream>& stream, const Rows& to, co
     wire::write(body.initTo(), to);
     body.setOffset(offset);
     body.setCallback(callback->id);
+    callback->ticket = request.ticket();
     body.setSize(size);
     request.uses(stream);
     const CUresult result = request.queue();

@@ -40,7 +40,7 @@ template <typename T>
 CuResult<std::vector<T>> takeValues(Call& call, const void* from, std::size_t count,
                                     Presence presence = Presence::kRequired) {
   FARGPU_CHECK(wire::checkRoom<T>(from != nullptr, count, presence));
-  if (from != nullptr && count > wire::kMaxInputArrayBytes / sizeof(T))  // NOLINT(bugprone-sizeof-expression)
+  if (from != nullptr && count > wire::kMaxInputArrayBytes / kSizeOf<T>)
     return unsupported("an array argument of more than 60 KiB", "pass it in several calls");
   std::vector<T> values(from != nullptr ? count : 0);
   copyBytes(values.data(), bytesAt(from, std::span(values).size_bytes()));
@@ -57,7 +57,7 @@ capnp::Data::Reader dataOf(const std::vector<T>& values) {
 // `named` is the object that the call was about.
 template <typename T>
 std::vector<T> readValues(Call& call, capnp::Data::Reader data, Id named) {
-  std::vector<T> values(data.size() / sizeof(T));  // NOLINT(bugprone-sizeof-expression)
+  std::vector<T> values(data.size() / kSizeOf<T>);
   copyBytes(values.data(), wire::asBytes(data).first(std::span(values).size_bytes()));
   IdsToHandles visitor{{}, call.client(), named};
   for (T& value : values) wire::walk(value, visitor);

@@ -62,7 +62,8 @@ CUresult front::cuMemHostRegister_v2(Call& call, void* p, size_t bytesize, unsig
   FARGPU_LET(alias, memory.takeAlias(address, bytesize));
   Block block{.context = context->ownerId(),
               .device = context->device,
-              .flags = Flags & (CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP)};
+              .flags = Flags & (CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP),
+              .readOnly = (Flags & CU_MEMHOSTREGISTER_READ_ONLY) != 0};
   block.kind = Block::Kind::kRegistered, block.counterpart = alias;
   memory.add(address, bytesize, block);
   block.kind = Block::Kind::kAlias, block.counterpart = address;

@@ -107,6 +107,20 @@ void copyPinned(Value mebibytes) {
   for (std::size_t at = 0; at < block.size; at += kMebibyte) requireSame(pinned.subspan(at, kMebibyte), marked(at));
 }
 
+// The upload is queued before the download has arrived.
+void relayPinned(Value mebibytes) {
+  const Block from = allocateMebibytes(mebibytes), to = allocateMebibytes(mebibytes);
+  const Data data = pattern(from.size, 2);
+  const auto pinned = Gpu::pin(from.size);
+  CUstream stream = Gpu::newStream();
+  MUST(cuMemcpyHtoD(from.address, data.data(), data.size()));
+  const CUdeviceptr flag = gpu().hold(stream);
+  MUST(cuMemcpyDtoHAsync(pinned.data(), from.address, from.size, stream));
+  MUST(cuMemcpyHtoDAsync(to.address, pinned.data(), to.size, stream));
+  Gpu::release(flag);
+  requireSame(Gpu::download(to.address, to.size, stream), data);
+}
+
 void foldLastWord(CUdeviceptr block, std::size_t size) {
   auto* word = reinterpret_cast<std::uint32_t*>(block + size) - 1;
   *word = 2;
@@ -278,6 +292,7 @@ void runStep(Value step) {
       {"clash", clash},
       {"compute", compute},
       {"copy-pinned", copyPinned},
+      {"relay-pinned", relayPinned},
       {"devices", listDevices},
       {"download", download},
       {"download-pinned", downloadPinned},

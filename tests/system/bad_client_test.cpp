@@ -270,6 +270,45 @@ TEST_F(BadTenant, EveryKindOfCopyRefusesRowsThatLeaveTheirBlock) {
   }
 }
 
+TEST_F(BadTenant, AMirrorMustLieInTheWindowOrBeAManagedVariable) {
+  constexpr std::uint64_t kWindow = 128 * kGiB, kSize = kMiB;
+  const auto mirror = [&](Message message, wire::Mirror::Kind kind, std::uint64_t address, std::uint64_t size) {
+    return ask(message, encode<wire::Mirror>([&](auto out) {
+                 out.setKind(kind);
+                 out.setAddress(address);
+                 out.setSize(size);
+               }));
+  };
+  using enum wire::Mirror::Kind;
+  EXPECT_EQ(mirror(Message::MIRROR, PINNED, kWindow, 8), CUDA_ERROR_INVALID_VALUE);
+  ASSERT_EQ(ask(Message::HELLO, encode<wire::Hello>([](auto out) {
+                  out.setWindowBase(kWindow);
+                  out.setWindowSize(kSize);
+                })),
+            CUDA_SUCCESS);
+  for (const auto kind : {PINNED, MANAGED, VARIABLE}) {
+    for (const auto [address, size] : {std::array{block_, kBlockBytes},
+                                       {kWindow - 1, 2},
+                                       {kWindow, kSize + 1},
+                                       {kWindow + 8, UINT64_MAX},
+                                       {kWindow, 0}})
+      EXPECT_EQ(mirror(Message::MIRROR, kind, address, size), CUDA_ERROR_INVALID_VALUE) << address << " " << size;
+  }
+  EXPECT_EQ(mirror(Message::MIRROR, PINNED, kWindow, 8), CUDA_SUCCESS);
+  EXPECT_EQ(mirror(Message::MIRROR, PINNED, kWindow + 16, 8), CUDA_ERROR_ALREADY_MAPPED);
+  EXPECT_EQ(ask(Message::FREE, encode<wire::Free>([](auto out) { out.setAddress(kWindow); })),
+            CUDA_ERROR_INVALID_VALUE);
+  EXPECT_EQ(mirror(Message::DROP_MIRROR, PINNED, kWindow, kSize), CUDA_ERROR_INVALID_VALUE);
+  EXPECT_EQ(mirror(Message::DROP_MIRROR, PINNED, kWindow, 8), CUDA_SUCCESS);
+}
+
+TEST_F(BadTenant, AnAnswerToNoCallbackIsRefusedAndAPatchThatIsCutShortEndsTheSession) {
+  EXPECT_EQ(ask(Message::RESUME, encode<wire::Resume>([](auto out) { out.setGate(1); }), {.payloadBytes = 8}),
+            CUDA_ERROR_INVALID_VALUE);
+  send({.call = wire::callOf(Message::PATCH), .payloadBytes = 32}, "");
+  EXPECT_THAT(farewell(), HasSubstr("a patch is cut short"));
+}
+
 TEST_F(BadTenant, AnImageThatIsCutShortIsRefused) {
   EXPECT_EQ(
       ask(Message::LOAD, encode<wire::Load>([](auto out) { out.setId(2); }), {.context = kContext, .payloadBytes = 64}),

@@ -21,7 +21,12 @@ TEST_F(ScarcePinning, AProgramPinsAndCopiesFarMoreThanItsHostCan) {
 
 TEST_F(ScarcePinning, CopiesWorkOnAHostThatCanPinNothing) {
   serveWithin("0");
-  EXPECT_THAT(run(scenario({"copy-pinned=8", "compute"})), Computes());
+  EXPECT_THAT(run(scenario({"copy-pinned=8", "relay-pinned=9", "compute"})), Computes());
+}
+
+TEST_F(ScarcePinning, AnUploadWaitsInItsStreamForADownloadOfMoreThanTheStagingMemory) {
+  serveWithin("40");
+  EXPECT_THAT(run(scenario({"relay-pinned=70"})), SucceedsWith(""));
 }
 
 TEST_F(ScarcePinning, ManagedMemoryIsNotLimitedByIt) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstddef>
 #include <cstring>
@@ -24,10 +25,14 @@ inline timespec toTimespec(Clock::duration duration) {
 
 inline Bytes bytesAt(const void* data, std::size_t size) { return {static_cast<const std::byte*>(data), size}; }
 
+// sizeof, where the type may well be a handle, which is a pointer.
+template <typename T>
+inline constexpr std::size_t kSizeOf = sizeof(std::array<T, 1>);
+
 template <typename T>
   requires std::is_trivially_copyable_v<T>
 Bytes bytesOf(const T& value) {
-  return bytesAt(&value, sizeof value);  // NOLINT(bugprone-sizeof-expression): a handle is a pointer.
+  return bytesAt(&value, kSizeOf<T>);
 }
 
 template <typename T>

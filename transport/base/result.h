@@ -42,9 +42,9 @@ using Status = Result<Ok>;
 }  // namespace fargpu
 
 // Returns the error of a failed Result from the enclosing function.
-#define FARGPU_TRY(expression)                                                        \
-  do {                                                                                \
-    if (auto fargpuResult = (expression); !fargpuResult) return fargpuResult.error(); \
+#define FARGPU_TRY(expression)                                                          \
+  do {                                                                                  \
+    if (auto&& fargpuResult = (expression); !fargpuResult) return fargpuResult.error(); \
   } while (false)
 
 // Declares `name` as the value of a Result, or returns its error.

@@ -42,7 +42,7 @@ enum class Presence : std::uint8_t { kRequired, kOptional };
 
 template <typename T>
 CUresult checkRoom(bool present, std::size_t count, Presence presence, std::size_t limit = kMaxOutputArrayBytes) {
-  const bool valid = present ? count <= limit / sizeof(T) : count == 0 || presence == Presence::kOptional;
+  const bool valid = present ? count <= limit / kSizeOf<T> : count == 0 || presence == Presence::kOptional;
   return valid ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 

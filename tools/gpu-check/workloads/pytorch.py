@@ -58,7 +58,7 @@ def resnet() -> None:
     show_time("step", step, 10)
 
 
-class LanguageModel(torch.nn.Module):
+class LanguageModel(torch.nn.Module):  # type: ignore[misc]  # The linters do without PyTorch.
     WORDS, WIDTH, LENGTH = 256, 128, 32
 
     def __init__(self) -> None:
@@ -87,10 +87,9 @@ def transformer() -> None:
         optimizer.step()
         return loss.cpu()
 
-    @torch.no_grad()
     def generate(writer: torch.nn.Module, tokens: torch.Tensor) -> list[int]:
         for _ in range(8):
-            tokens = torch.cat([tokens, writer(tokens)[:, -1:].argmax(2)], 1)
+            tokens = torch.cat([tokens, writer(tokens).detach()[:, -1:].argmax(2)], 1)
         return list(tokens[0].tolist())
 
     first, second = step(), step()
