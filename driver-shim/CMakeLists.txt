@@ -34,3 +34,5 @@ target_link_options(shim_nvidia_node PRIVATE -fno-sanitize=all LINKER:--as-neede
 set_target_properties(shim_nvidia_node PROPERTIES
   OUTPUT_NAME fargpu-nvidia-node LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib/fargpu)
 add_dependencies(shim shim_nvidia_node)
+
+add_subdirectory(ioctl)

@@ -6,15 +6,21 @@
 #include <sys/mount.h>
 #include <sys/socket.h>
 
+#include <climits>
+
 #include "transport/base/log.h"
 #include "transport/wire/door.h"
 #include "vdev/caller.h"
 #include "vdev/holder.h"
+#include "vdev/ioctl_files.h"
 #include "vdev/relay.h"
 #include "vdev/request_stream.h"
 
 namespace fargpu::vdev {
 namespace {
+
+// Fewer than the sessions that a host allows one invite, so that no user can take them all.
+constexpr int kDoorsForEachUser = 192;
 
 struct Node {
   Node(std::string where, mode_t permissions, Pairing host, const char* kind, Mapping ledger)
@@ -24,6 +30,8 @@ struct Node {
   mode_t mode;
   Relay relay;
   RequestStream requests;
+  IoctlFiles files{relay};
+  Seats doors{kDoorsForEachUser, INT_MAX};
 };
 
 Node& nodeOf(fuse_req_t request) { return *static_cast<Node*>(::fuse_req_userdata(request)); }
@@ -39,20 +47,26 @@ Fd takeDoor(fuse_req_t request, int number) {
   return std::move(*taken);
 }
 
-void control(fuse_req_t request, unsigned command, const void* input, std::size_t size) {
+void control(fuse_req_t request, const fuse_file_info* file, unsigned command, const void* input, std::size_t size) {
+  Node& node = nodeOf(request);
   if (command != wire::kNodeConnect || size != sizeof(wire::NodeConnect)) {
-    ::fuse_reply_err(request, ENOTTY);
-    return;
+    return node.files.control(request, file, command, bytesAt(input, size));
   }
   const int number = loadAt<wire::NodeConnect>(input).socket;
-  if (!nodeOf(request).relay.admit([=] { return takeDoor(request, number); })) ::fuse_reply_err(request, EBUSY);
+  const Seats::Seat seat = node.doors.take(::fuse_req_ctx(request)->uid);
+  if (!seat || !node.relay.admit([request, number, seat] { return takeDoor(request, number); })) {
+    ::fuse_reply_err(request, EBUSY);
+  }
 }
 
 fuse_session* cuseSession(Node& node) {
   const cuse_lowlevel_ops operations{
-      .open = [](fuse_req_t request, fuse_file_info* file) { ::fuse_reply_open(request, file); },
-      .ioctl = [](fuse_req_t request, int command, void*, fuse_file_info*, unsigned, const void* input,
-                  std::size_t size, std::size_t) { control(request, command, input, size); }};
+      .open = [](fuse_req_t request, fuse_file_info* file) { nodeOf(request).files.open(request, file); },
+      .release = [](fuse_req_t request, fuse_file_info* file) { nodeOf(request).files.release(request, file); },
+      .ioctl = [](fuse_req_t request, int command, void*, fuse_file_info* file, unsigned, const void* input,
+                  std::size_t size, std::size_t) { control(request, file, command, input, size); },
+      .poll = [](fuse_req_t request, fuse_file_info* file,
+                 fuse_pollhandle* handle) { nodeOf(request).files.poll(request, file, handle); }};
   const std::string name = "DEVNAME=" + node.path.substr(std::strlen("/dev/"));
   const char* names = name.c_str();
   const cuse_info info{.dev_info_argc = 1, .dev_info_argv = &names};
@@ -75,9 +89,13 @@ fuse_session* fuseSession(Node& node) {
             file.st_gid = ::getegid();
             ::fuse_reply_attr(request, &file, 3600);
           },
-      .open = [](fuse_req_t request, fuse_ino_t, fuse_file_info* file) { ::fuse_reply_open(request, file); },
-      .ioctl = [](fuse_req_t request, fuse_ino_t, unsigned command, void*, fuse_file_info*, unsigned, const void* input,
-                  std::size_t size, std::size_t) { control(request, command, input, size); }};
+      .open = [](fuse_req_t request, fuse_ino_t, fuse_file_info* file) { nodeOf(request).files.open(request, file); },
+      .release = [](fuse_req_t request, fuse_ino_t,
+                    fuse_file_info* file) { nodeOf(request).files.release(request, file); },
+      .ioctl = [](fuse_req_t request, fuse_ino_t, unsigned command, void*, fuse_file_info* file, unsigned,
+                  const void* input, std::size_t size, std::size_t) { control(request, file, command, input, size); },
+      .poll = [](fuse_req_t request, fuse_ino_t, fuse_file_info* file,
+                 fuse_pollhandle* handle) { nodeOf(request).files.poll(request, file, handle); }};
   const char* program = "fargpu";
   fuse_args arguments{1, const_cast<char**>(&program), 0};
   fuse_session* session = ::fuse_session_new(&arguments, &operations, sizeof operations, &node);
@@ -182,6 +200,7 @@ Status presentNode(const std::string& path, mode_t mode, Pairing host) {
   const char* kind = cuse ? "CUSE device" : "FUSE file";
   static Node* const node = new Node(path, mode, std::move(host), kind, std::move(ledger));
   Status served = serveNode(*node, cuse, kind, loan.device);
+  node->files.closeAll();
   returnNode(path, loan);
   return served;
 }

@@ -15,3 +15,13 @@ fargpu_add_suite(shim
   shim/stress_test.cpp shim/thread_test.cpp)
 target_compile_definitions(shim_tests PRIVATE CUDA_TYPEDEFS="${FARGPU_CUDA_HOME}/include/cudaTypedefs.h")
 target_link_libraries(shim_tests PRIVATE test_gpu test_rig ${CMAKE_DL_LIBS})
+
+# These are callers of the node's public ioctls.
+enable_language(C)
+add_executable(test_ioctl_example ${PROJECT_SOURCE_DIR}/tools/examples/ioctl.c)
+target_include_directories(test_ioctl_example PRIVATE ${PROJECT_SOURCE_DIR}/driver-shim/ioctl)
+target_compile_options(test_ioctl_example PRIVATE -std=c99 -pedantic)
+fargpu_add_suite(ioctl ioctl_test.cpp)
+target_compile_definitions(ioctl_tests PRIVATE IOCTL_EXAMPLE="$<TARGET_FILE:test_ioctl_example>")
+add_dependencies(ioctl_tests ioctl_agent test_ioctl_example)
+target_link_libraries(ioctl_tests PRIVATE test_rig nlohmann_json::nlohmann_json GTest::gtest_main)

@@ -26,6 +26,7 @@ Error advise(const Error& error) {
 }
 
 Result<Fd> openDoor(const std::string& path) {
+  if (path.starts_with(kInheritedDoor)) return Fd(std::atoi(&path[kInheritedDoor.size()]));
   struct stat file{};
   if (::stat(path.c_str(), &file) == 0 && S_ISSOCK(file.st_mode)) return connectLocal(path);
 

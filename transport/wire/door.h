@@ -12,6 +12,7 @@
 namespace fargpu::wire {
 
 inline constexpr const char* kDefaultNode = "/dev/fargpu0";
+inline constexpr std::string_view kInheritedDoor = "fd:";  // Then a number: a socket that is past the door already.
 inline constexpr std::uint32_t kDoorVersion = 1;
 
 // CUSE has no mmap, so the node takes one end of the program's socket pair and answers over that.
