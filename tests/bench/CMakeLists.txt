@@ -2,6 +2,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bench)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bench)
 
 add_executable(link_floor link_floor.cpp)
+add_executable(ioctl_bench ioctl_bench.cpp)
 
 add_executable(cubench cubench.cpp)
 target_link_libraries(cubench PRIVATE cuda_headers ${CMAKE_DL_LIBS})
