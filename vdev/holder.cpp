@@ -66,6 +66,15 @@ void refuseRequest(int device, std::uint64_t unique) {
   std::ignore = ::write(device, &answer, sizeof answer);
 }
 
+// A poller then asks again, and is refused.
+void wakePoller(int device, std::uint64_t handle) {
+  const struct {
+    fuse_out_header header;
+    fuse_notify_poll_wakeup_out file;
+  } notice{{.len = sizeof notice, .error = FUSE_NOTIFY_POLL}, {handle}};
+  std::ignore = ::write(device, &notice, sizeof notice);
+}
+
 // Refuses requests until the next daemon comes. Returns nothing if no container is left to wait for one.
 Fd awaitDaemon(const std::string& path, int listening, int device) {
   std::vector<char> request(2 * kMiB);  // The kernel refuses a read with no room for its largest request.
@@ -106,6 +115,9 @@ Status holdNode(const std::string& path) {
     if (sendPacket(link.get(), bytesOf(kSignal), std::array{device, memory})) awaitFd(link.get(), POLLIN, kForever);
     for (fuse_in_header& request : reinterpret_cast<Ledger*>(shared.data())->unanswered) {
       if (request.unique != 0) refuseRequest(device, std::exchange(request.unique, 0));
+    }
+    for (std::uint64_t& handle : reinterpret_cast<Ledger*>(shared.data())->polled) {
+      if (handle != 0) wakePoller(device, std::exchange(handle, 0));
     }
     if (!isInContainer(path)) break;
     std::ignore = sendPacket(link.get(), bytesOf(kSignal));

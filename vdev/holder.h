@@ -22,6 +22,8 @@ struct Ledger {
   // Requests that were read and not answered, whose callers cannot even be killed until they are. `unique` is 0 in a
   // free place.
   std::array<fuse_in_header, 16384> unanswered;
+  // The kernel's handles of open files that have been polled, whose pollers sleep until notified. 0 in a free place.
+  std::array<std::uint64_t, 16384> polled;
 };
 
 // A daemon's copy of what the holder has. Closing `link` gives the node back.

@@ -20,6 +20,19 @@ ssize_t RequestStream::readInit(int device, MutableBytes buffer) {
   return static_cast<ssize_t>(kept.initBytes);
 }
 
+void RequestStream::notePollers(Bytes request) {
+  const auto header = loadAt<fuse_in_header>(request.data());
+  const std::byte* body = request.data() + sizeof header;
+  if (header.opcode == FUSE_RELEASE) {
+    if (const auto place = polled_.extract(loadAt<fuse_release_in>(body).fh)) *place.mapped() = 0;
+  } else if (header.opcode == FUSE_POLL) {
+    const auto poll = loadAt<fuse_poll_in>(body);
+    auto& places = ledger().polled;
+    if (polled_.size() == places.size() || polled_.contains(poll.fh)) return;
+    *(polled_[poll.fh] = &*std::ranges::find(places, 0U)) = poll.kh;
+  }
+}
+
 ssize_t RequestStream::read(int device, MutableBytes buffer) {
   if (!initialized_) return readInit(device, buffer);
   std::unique_lock lock(mutex_);
@@ -37,6 +50,7 @@ ssize_t RequestStream::read(int device, MutableBytes buffer) {
   const ssize_t size = ::readv(device, parts.data(), parts.size());
   const int code = errno;
   std::memcpy(buffer.data(), place, sizeof *place);
+  if (size > 0) notePollers(buffer);
 
   lock.lock();
   if (size <= 0 || place->opcode == FUSE_INTERRUPT || place->opcode == FUSE_FORGET ||

@@ -24,10 +24,12 @@ class RequestStream {
  private:
   Ledger& ledger() const { return *reinterpret_cast<Ledger*>(memory_.data()); }
   ssize_t readInit(int device, MutableBytes buffer);
+  void notePollers(Bytes request);
 
   Mapping memory_;
   bool initialized_ = false;
-  std::mutex mutex_;  // Guards the rest.
+  std::unordered_map<std::uint64_t, std::uint64_t*> polled_;  // By file.
+  std::mutex mutex_;                                          // Guards the rest.
   std::vector<fuse_in_header*> free_;
   std::unordered_map<std::uint64_t, fuse_in_header*> places_;
 };

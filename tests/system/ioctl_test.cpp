@@ -453,16 +453,33 @@ TEST_F(Ioctl, FailsADescriptorWhoseAgentDies) {
   expectOthersToBeServed();
 }
 
-TEST_F(Ioctl, FailsADescriptorFromBeforeARestart) {
-  const Caller old(node_);
-  const std::uint64_t address = old.allocate(8);
-  daemon_->stop(SIGKILL);
-  attach();
-  const Caller fresh(node_);
-  fresh.allocate(8);
-  EXPECT_THAT(old.free(address), testing::AnyOf(ENODEV, ENOTCONN));
-  EXPECT_TRUE(old.poll(0ms) & POLLERR);
-  EXPECT_TRUE(computes(fresh));
+TEST_F(Ioctl, FailsAndWakesTheCallersOfADaemonThatEnds) {
+  // A node outlives its daemon while it is in a /dev that is not ours.
+  const char* script =
+      "touch $1 && mount --bind $0 $1 && mount -t tmpfs own /dev && touch /dev/fargpu0 && "
+      "mount --bind $1 /dev/fargpu0 && echo made && read line";
+  Process container({"unshare", "--mount", "sh", "-c", script, node_, path("kept")});
+  container.awaitLine("made");
+  for (const int signal : {SIGKILL, SIGTERM}) {
+    const Caller old(node_);
+    const std::uint64_t address = old.allocate(8);
+    spin(old);
+    const Fd epoll(::epoll_create1(EPOLL_CLOEXEC));
+    epoll_event event{.events = EPOLLIN};
+    ASSERT_EQ(::epoll_ctl(epoll.get(), EPOLL_CTL_ADD, old.fd(), &event), 0);
+    Child waiter([&] { return old.sync(); });
+    ASSERT_TRUE(eventually([&] { return isInIoctl(waiter.pid()); }));
+    daemon_->stop(signal);
+    EXPECT_THAT(waiter.finish(), testing::Optional(testing::AnyOf(ENODEV, ENOTCONN)));
+    EXPECT_EQ(::epoll_wait(epoll.get(), &event, 1, static_cast<int>(hangTime / 1ms)), 1) << signal;
+
+    attach();
+    const Caller fresh(node_);
+    fresh.allocate(8);
+    EXPECT_EQ(old.free(address), ENODEV);
+    EXPECT_EQ(old.poll(0ms), POLLIN | POLLERR);
+    EXPECT_TRUE(computes(fresh));
+  }
 }
 
 TEST_F(Ioctl, RefusesOneUsersThousandOpensAndServesAnother) {
