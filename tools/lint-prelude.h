@@ -2,8 +2,10 @@
 // which Clang 16 and later no longer do.
 #pragma once
 
+#ifdef __cplusplus
 namespace kj {
 class StringPtr;
 bool operator==(const char*, const StringPtr&);
 bool operator!=(const char*, const StringPtr&);
 }  // namespace kj
+#endif
