@@ -66,11 +66,32 @@ CUresult copyOnHost(Call& call, CUstream handle, const Place& to, const Place& f
   return CUDA_SUCCESS;
 }
 
-// In one call, which a capture turns into one node.
+// The contexts of the two sides, if they are on different devices. Pools and mappings have none of their own.
+std::optional<std::array<CUcontext, 2>> peersOf(Call& call, const Place& to, const Place& from) {
+  Client& client = call.client();
+  const auto *target = client.memory.find(to.address), *source = client.memory.find(from.address);
+  if (target == nullptr || source == nullptr || target->value.device == source->value.device ||
+      target->value.onHost() || source->value.onHost())
+    return std::nullopt;
+  const auto contextOf = [&](const Block& block) -> CUcontext {
+    const CuResult<Device*> device = client.device(block.device);
+    return handleOf<CUcontext>(block.context != 0                     ? block.context
+                               : device && (*device)->primary->open() ? (*device)->primary->id
+                                                                      : 0);
+  };
+  const std::array peers{contextOf(target->value), contextOf(source->value)};
+  return peers[0] != nullptr && peers[1] != nullptr ? std::optional(peers) : std::nullopt;
+}
+
+// In one call, which a capture turns into one node. A blocking copy between devices is ordered with the work of both.
 CUresult copyWithinDevice(Call& call, const Ref<Stream>& stream, CUstream handle, const Place& to, const Place& from,
-                          Shape shape) {
+                          Shape shape, Return when) {
   const bool arrays = to.side == Side::kArray || from.side == Side::kArray;
-  if (!arrays && shape.slices == 1) return copyOnDevice(call, stream, sliceOf(to, shape, 0), sliceOf(from, shape, 0));
+  const auto peers = when == Return::kWhenDone && stream->id == 0 ? peersOf(call, to, from) : std::nullopt;
+  if (peers && shape.rows == 1 && shape.slices == 1)
+    return front::cuMemcpyPeer(call, to.address, (*peers)[0], from.address, (*peers)[1], shape.width);
+  if (!peers && !arrays && shape.slices == 1)
+    return copyOnDevice(call, stream, sliceOf(to, shape, 0), sliceOf(from, shape, 0));
   const auto kind = [](const Place& place) {
     return place.array != nullptr ? CU_MEMORYTYPE_ARRAY : CU_MEMORYTYPE_UNIFIED;
   };
@@ -101,6 +122,12 @@ CUresult copyWithinDevice(Call& call, const Ref<Stream>& stream, CUstream handle
                           shape.width,
                           shape.rows,
                           shape.slices};
+  if (peers) {
+    auto between = std::bit_cast<CUDA_MEMCPY3D_PEER>(box);
+    between.dstContext = (*peers)[0];
+    between.srcContext = (*peers)[1];
+    return front::cuMemcpy3DPeer(call, &between);
+  }
   call.waits = arrays;  // Only the driver knows an array's bounds.
   return remote::cuMemcpy3DAsync_v2(call, &box, handle);
 }
@@ -203,7 +230,7 @@ CUresult copy(Call& call, Place to, Place from, Shape shape, CUstream handle, Re
   }
   const auto send = [&] {
     if (source != Home::kDevice) return copyUp(call, stream, handle, to, from, shape, when);
-    if (target == Home::kDevice) return copyWithinDevice(call, stream, handle, to, from, shape);
+    if (target == Home::kDevice) return copyWithinDevice(call, stream, handle, to, from, shape, when);
     return eachSlice(call, handle, to, from, shape, when,
                      [&](const wire::Rows& into, const wire::Rows& rows, Return part) {
                        return download(call, stream, into, rows, part);

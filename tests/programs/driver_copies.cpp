@@ -150,6 +150,24 @@ void peerCopies() {
   EXPECT_SAME(download(here, kCount, stream), series(kCount, 4));
 }
 
+// It names no context, and is still ordered with the work of both devices.
+void aPlainCopyBetweenDevices() {
+  const CUdeviceptr there = onSecondDevice(series(kCount, 1)), here = onDevice(Words(kCount));
+  within(secondContext(), [&] {
+    linger(nullptr);
+    fold(there, kCount, 2);
+    return 0;
+  });
+  linger(nullptr);
+  linger(nullptr);
+  CU(cuMemcpy, here, there, kBytes);
+  within(secondContext(), [&] {
+    fold(there, kCount, 3);
+    return 0;
+  });
+  EXPECT_SAME(download(here, kCount), folded(series(kCount, 1), 2));
+}
+
 void peerBoxes() {
   const Words source = series(kCount, 1), around = series(kCount, 2);
   for (const bool async : {false, true}) {
@@ -209,6 +227,7 @@ int main() {
   RUN(aBoxMustFit);
   RUN(batches);
   RUN(peerCopies);
+  RUN(aPlainCopyBetweenDevices);
   RUN(peerBoxes);
   RUN(peerAccess);
   RUN(bothDevicesUseOnePinnedBlock);

@@ -30,12 +30,17 @@ std::uint64_t bytesOfBits(unsigned bits) {
   return ((spread + ~kHighBits) & kHighBits) / 0x80 * 0xff;
 }
 
-void mergeWord(std::uint64_t& word, std::uint64_t value, std::uint64_t keep, bool live) {
-  const std::atomic_ref shared(word);
-  if (keep == 0) return shared.store(value, std::memory_order_release);
-  std::uint64_t old = shared.load(std::memory_order_relaxed);
-  if (!live) return shared.store((old & keep) | (value & ~keep), std::memory_order_relaxed);
-  while (!shared.compare_exchange_weak(old, (old & keep) | (value & ~keep))) {
+// Stores the bytes of the word at `from` whose bits are set.
+template <typename Word>
+void mergeWord(std::byte* to, const std::byte* from, unsigned bits, bool live) {
+  if (bits == 0) return;
+  const std::atomic_ref word(*reinterpret_cast<Word*>(to));
+  const auto taken = static_cast<Word>(bytesOfBits(bits)), kept = static_cast<Word>(~taken);
+  const Word value = loadAt<Word>(from) & taken;
+  if (kept == 0) return word.store(value, std::memory_order_release);
+  Word old = word.load(std::memory_order_relaxed);
+  if (!live) return word.store((old & kept) | value, std::memory_order_relaxed);
+  while (!word.compare_exchange_weak(old, (old & kept) | value)) {
   }
 }
 
@@ -44,23 +49,19 @@ void mergeWord(std::uint64_t& word, std::uint64_t value, std::uint64_t keep, boo
 void Run::applyTo(std::byte* memory, bool live) const {
   if (mask.empty() && !live) return copyBytes(memory, bytes);
   for (std::size_t done = 0; done < bytes.size();) {
-    const std::size_t skew = reinterpret_cast<std::uintptr_t>(memory + done) % 8;
-    const std::size_t count = std::min(8 - skew, bytes.size() - done);
+    const auto fits = [&](std::size_t size) {
+      return reinterpret_cast<std::uintptr_t>(memory + done) % size == 0 && size <= bytes.size() - done;
+    };
+    const std::size_t count = fits(8) ? 8 : fits(4) ? 4 : 1;
     unsigned bits = (1U << count) - 1;
     if (!mask.empty()) {
       bits &=
           (std::to_integer<unsigned>(mask[done / 8]) | std::to_integer<unsigned>(mask[(done + count - 1) / 8]) << 8) >>
           done % 8;
     }
-    if (bits != 0) {
-      std::uint64_t value = 0;
-      if (count == 8) {
-        value = loadAt<std::uint64_t>(&bytes[done]);
-      } else {
-        std::memcpy(reinterpret_cast<std::byte*>(&value) + skew, &bytes[done], count);
-      }
-      mergeWord(*reinterpret_cast<std::uint64_t*>(memory + done - skew), value, ~bytesOfBits(bits << skew), live);
-    }
+    if (count == 8) mergeWord<std::uint64_t>(memory + done, &bytes[done], bits, live);
+    if (count == 4) mergeWord<std::uint32_t>(memory + done, &bytes[done], bits, live);
+    if (count == 1) mergeWord<std::uint8_t>(memory + done, &bytes[done], bits, live);
     done += count;
   }
 }

@@ -160,10 +160,24 @@ CUresult betweenPeers(std::array<CUcontext, 2> peers, Copy copy) {
   });
 }
 
+// So does any such copy between the memory of two contexts.
+template <typename Copy>
+CUresult betweenOwners(CUdeviceptr to, CUdeviceptr from, Copy copy) {
+  const auto ownerOf = [](CUdeviceptr address) {
+    CUcontext owner = nullptr;
+    CUmemorytype kind{};
+    cuPointerGetAttribute(&kind, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address);
+    if (kind == CU_MEMORYTYPE_DEVICE) cuPointerGetAttribute(&owner, CU_POINTER_ATTRIBUTE_CONTEXT, address);
+    return owner;
+  };
+  const std::array owners{ownerOf(to), ownerOf(from)};
+  return owners[0] != nullptr && owners[1] != nullptr && owners[0] != owners[1] ? betweenPeers(owners, copy) : copy();
+}
+
 }  // namespace
 
 CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
-  return copyRow(RowEnd::anywhere(to), RowEnd::anywhere(from), bytes);
+  return betweenOwners(to, from, [&] { return copyRow(RowEnd::anywhere(to), RowEnd::anywhere(from), bytes); });
 }
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
   return copyRow(RowEnd::anywhere(to), RowEnd::anywhere(from), bytes, stream);
@@ -181,7 +195,7 @@ CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream st
   return copyRow(RowEnd::onHost(to), RowEnd::onDevice(from), bytes, stream);
 }
 CUresult cuMemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
-  return copyRow(RowEnd::onDevice(to), RowEnd::onDevice(from), bytes);
+  return betweenOwners(to, from, [&] { return copyRow(RowEnd::onDevice(to), RowEnd::onDevice(from), bytes); });
 }
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
   return copyRow(RowEnd::onDevice(to), RowEnd::onDevice(from), bytes, stream);
