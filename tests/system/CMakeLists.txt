@@ -2,8 +2,8 @@ find_package(nlohmann_json REQUIRED)
 
 # These start fargpu's processes, and watch them from outside.
 fargpu_add_suite(system
-  admission_test.cpp bad_client_test.cpp bad_host_test.cpp limits_test.cpp link_test.cpp loss_test.cpp node_test.cpp
-  nvml_test.cpp program_test.cpp run_test.cpp stored_files_test.cpp)
+  admission_test.cpp bad_client_test.cpp bad_host_test.cpp cdi_test.cpp limits_test.cpp link_test.cpp loss_test.cpp
+  node_test.cpp nvml_test.cpp program_test.cpp run_test.cpp stored_files_test.cpp)
 target_compile_definitions(system_tests PRIVATE FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures"
   NVML_CLIENT="$<TARGET_FILE:test_nvml_client>" NVML_WITH_SENSORS="$<TARGET_FILE:test_nvml_sensors>")
 add_dependencies(system_tests test_nvml_client test_nvml_sensors)

@@ -109,6 +109,59 @@ TEST_F(Node, FailsItsProgramsWhenKilledAndCanBeAttachedAgain) {
   EXPECT_THAT(run(direct({"compute"})), Computes());
 }
 
+TEST_F(Node, StaysAcrossRestartsForAsLongAsAContainerHasIt) {
+  serveAndPair();
+  attach({"--mode", "0600"});
+  // As much of a container as matters here: the node, in a /dev of its own.
+  const char* script =
+      "touch $1 && mount --bind $0 $1 && mount -t tmpfs own /dev && touch /dev/fargpu0 && "
+      "mount --bind $1 /dev/fargpu0 && echo made && read line";
+  Process container({"unshare", "--mount", "sh", "-c", script, node_, path("kept")});
+  container.awaitLine("made");
+  const Words program = {"nsenter",        "--mount",       "--target", std::to_string(container.pid()), "env", "-i",
+                         SCENARIO_PROGRAM, "become-nobody", "compute"};
+  EXPECT_THAT(run(program), FailsSaying("Permission denied"));
+
+  EXPECT_EQ(daemon_->stop(SIGTERM).status, 0);
+  EXPECT_THAT(run(direct({"compute"})), FailsSaying("check that `fargpu attach` is running"));
+  attach({"--mode", "0666"});
+  EXPECT_THAT(run(program), Computes());
+
+  daemon_->stop(SIGKILL);
+  container.finish();
+  host().stop(SIGTERM);
+  for (const pid_t holder : children()) EXPECT_TRUE(awaitExit(holder));
+  EXPECT_FALSE(std::filesystem::exists(node_));
+}
+
+TEST_F(Node, CanBeAttachedAgainWhenItsHolderIsKilledToo) {
+  serveAndPair();
+  attach();
+  int killed = 0;
+  for (const pid_t pid : children()) {
+    if (readFile("/proc/" + std::to_string(pid) + "/comm") != "fargpu-holder\n") continue;
+    killed += static_cast<int>(::kill(pid, SIGKILL) == 0 && awaitExit(pid));
+  }
+  ASSERT_EQ(killed, 1);
+  EXPECT_THAT(run(direct({"compute"})), Computes());
+  daemon_->stop(SIGKILL);
+  attach();
+  EXPECT_THAT(run(direct({"compute"})), Computes());
+}
+
+TEST_F(Node, TellsSystemdWhenItIsReady) {
+  serveAndPair();
+  sockaddr_un address{.sun_family = AF_UNIX};
+  path("notify").string().copy(address.sun_path, sizeof address.sun_path - 1);
+  const Fd systemd(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  ASSERT_EQ(::bind(systemd.get(), reinterpret_cast<sockaddr*>(&address), sizeof address), 0);
+  clientPrefix.push_back("NOTIFY_SOCKET=" + path("notify").string());
+  attach();
+  std::array<char, 7> said{};
+  must(receivePacket(systemd.get(), mutableBytesOf(said), hangTime));
+  EXPECT_EQ(std::string_view(said.data(), said.size()), "READY=1");
+}
+
 TEST_F(Node, RefusesASecondAttachAndGoesOn) {
   serveAndPair();
   attach();
