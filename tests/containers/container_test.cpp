@@ -16,7 +16,6 @@ class Container : public SystemTest, public testing::WithParamInterface<std::str
     const char* cgroup = std::getenv("FARGPU_TEST_CGROUP");
     ASSERT_NE(cgroup, nullptr) << "run this through tests/containers/isolate, as ctest does";
     cgroup_ = cgroup;
-    if (nodeKind() == "CUSE device") hangTime = std::chrono::minutes(3);  // The guest is emulated.
     isDocker() ? startDocker() : configurePodman();
     serveAndPair();
     attach();
