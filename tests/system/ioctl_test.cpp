@@ -123,7 +123,7 @@ class Ioctl : public SystemTest {
 
   void attach() {
     daemon_ = std::make_unique<Process>(onClient({"attach", "--node", node_, "--mode", "0666", "--memory", "64M"}));
-    daemon_->awaitLine("is ready");
+    EXPECT_THAT(daemon_->awaitLine("is ready"), HasSubstr(node_.starts_with("/dev/") ? "CUSE" : "FUSE"));
   }
 
   Words program(const Words& steps) const {
