@@ -108,7 +108,10 @@ TEST_F(Arrays, FormMipmapsThatAViewNarrows) {
 TEST_F(Arrays, AreNotNeededForATextureOverLinearMemory) {
   CUDA_RESOURCE_DESC resource{CU_RESOURCE_TYPE_LINEAR, {.linear = {upload<float>({5, 6}), CU_AD_FORMAT_FLOAT, 1, 8}}};
   EXPECT_EQ(sample("fetchTexture", texture(resource), 1), 6.0F);
-  resource.res.linear.sizeInBytes = 12;
+  resource.res.linear.sizeInBytes = 12;  // More than was allocated, as in NVIDIA's convolutionFFT2D.
+  EXPECT_EQ(sample("fetchTexture", texture(resource), 1), 6.0F);
+  EXPECT_EQ(sample("fetchTexture", texture(resource), 2), 0.0F);
+  resource.res.linear.devPtr = 0;
   CUtexObject object = 0;
   const CUDA_TEXTURE_DESC sampling{};
   EXPECT_EQ(cuTexObjectCreate(&object, &resource, &sampling, nullptr), CUDA_ERROR_INVALID_VALUE);
