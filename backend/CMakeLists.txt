@@ -3,3 +3,4 @@ add_library(backend STATIC ${backend_sources})
 target_link_libraries(backend PUBLIC transport api PRIVATE api_worker ${CMAKE_DL_LIBS})
 
 add_subdirectory(softgpu)
+add_subdirectory(sandbox)

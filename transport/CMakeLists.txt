@@ -26,3 +26,5 @@ add_library(transport STATIC
   link/plain_carrier.cpp link/pump.cpp link/stream.cpp link/tcp.cpp link/uring_carrier.cpp)
 fargpu_add_schema(transport ${PROJECT_SOURCE_DIR} transport/wire/admission.capnp)
 target_link_libraries(transport PUBLIC transport_core OpenSSL::SSL PRIVATE PkgConfig::uring)
+
+add_subdirectory(rdma)

@@ -39,6 +39,13 @@ class Carrier {
   // Waits until advance() may have something to do, or `bell` (-1: none) rings. Takes the ring, if there is one.
   // Returns false if the bell has hung up.
   virtual bool sleep(Buffer& outgoing, Buffer& incoming, int bell, std::optional<Clock::duration> timeout) = 0;
+
+  // Whether this carrier can write from the lane's outgoing ring straight into the peer's incoming ring.
+  virtual bool places() const { return false; }
+
+  // Starts that for up to `size` bytes at `position`, and returns how many it took: 0 while its queue is full. They are
+  // in place before the peer receives anything that is put in `outgoing` afterwards.
+  virtual Result<std::size_t> place(std::uint64_t /*position*/, std::size_t /*size*/) { return std::size_t{0}; }
 };
 
 // Neither owns `socket`. The second is null where io_uring is blocked or missing.

@@ -1,0 +1,1 @@
+# The RDMA carrier, as part of `transport`.
