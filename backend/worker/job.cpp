@@ -87,10 +87,14 @@ Bytes Job::nextPayload() {
   Port& port = session_.endpoint[kBulkLane];
   if (bulkLent_ > 0) port.consume(std::exchange(bulkLent_, 0));
   if (bulkLeft_ == 0) return {};
-  bulkLent_ = std::min(bulkLeft_, wire::kChunkBytes);
-  bulkLeft_ -= bulkLent_;
+  session_.endpoint.await([&] { return port.received().size() >= sizeof(wire::Chunk); });
+  const auto chunk = loadAt<wire::Chunk>(port.received().data());
+  if (chunk.size != std::min(bulkLeft_, wire::kChunkBytes) || chunk.flags > wire::Chunk::kModuleImage)
+    throw wire::Malformed("a chunk does not fit its request");
+  bulkLeft_ -= chunk.size;
+  bulkLent_ = chunk.frameBytes();
   session_.endpoint.await([&] { return port.received().size() >= bulkLent_; });
-  return port.received().first(bulkLent_);
+  return port.received().subspan(sizeof chunk, chunk.size);
 }
 
 std::optional<Object> Job::object(wire::Id id) const {

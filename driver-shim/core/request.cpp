@@ -91,7 +91,10 @@ CUresult Request::send() {
   encoder_.reset();
   if (session_.holding() && !urgent && (waited || bulk || session_.heldBytes() > kMaxHeldBytes))
     FARGPU_CHECK(client.mirrors.flush(call_));
-  return bulk ? session_.sendBulk(call_.lock(), payload_) : CUDA_SUCCESS;
+  if (!bulk) return CUDA_SUCCESS;
+  const bool image =
+      header_.call == wire::callOf(wire::Message::LOAD) || header_.call == wire::callOf(wire::Message::LINK);
+  return session_.sendBulk(call_.lock(), payload_, image ? std::uint32_t{wire::Chunk::kModuleImage} : 0);
 }
 
 // An observing request adds nothing that a later synchronisation would have to wait for.

@@ -154,16 +154,19 @@ CUresult Session::sendHeld(Lock& lock, Bytes frames) {
   return CUDA_SUCCESS;
 }
 
-CUresult Session::sendBulk(Lock& lock, Bytes payload) {
+CUresult Session::sendBulk(Lock& lock, Bytes payload, std::uint32_t chunkFlags) {
   Port& port = (*endpoint_)[kBulkLane];
   while (!payload.empty()) {
-    const Bytes chunk = payload.first(std::min(payload.size(), wire::kChunkBytes));
-    FARGPU_CHECK(await(lock, [&] { return port.space().size() >= chunk.size(); }));
+    const wire::Chunk chunk{static_cast<std::uint32_t>(std::min(payload.size(), wire::kChunkBytes)), chunkFlags};
+    FARGPU_CHECK(await(lock, [&] { return port.space().size() >= chunk.frameBytes(); }));
     lock.unlock();
-    copyBytes(port.space().data(), chunk);
-    port.commit(chunk.size());
+    std::byte* frame = port.space().data();
+    copyBytes(frame, bytesOf(chunk));
+    copyBytes(frame + sizeof chunk, payload.first(chunk.size));
+    std::fill(frame + sizeof chunk + chunk.size, frame + chunk.frameBytes(), std::byte{});
+    port.commit(chunk.frameBytes());
     lock.lock();
-    payload = payload.subspan(chunk.size());
+    payload = payload.subspan(chunk.size);
   }
   bulkLaneTaken_ = false;
   endpoint_->notify();

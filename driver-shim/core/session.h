@@ -73,7 +73,7 @@ class Session {
   std::span<capnp::word> scratch() { return scratch_; }
   std::uint64_t nextTicket() const { return sent_ + 1; }
   void send(const wire::RequestHeader& header, Bytes body, Bytes payload);
-  CUresult sendBulk(Lock& lock, Bytes payload);
+  CUresult sendBulk(Lock& lock, Bytes payload, std::uint32_t chunkFlags);
 
   // While the session is holding, all but urgent requests are kept back, so that patches can be sent ahead of them.
   void setHolding(bool holding) { holding_ = holding; }

@@ -165,6 +165,13 @@ TEST_F(BadTenant, ABadSegmentOnTheBulkLaneEndsTheSession) {
   EXPECT_THAT(farewell(), HasSubstr("malformed frame: larger than the space granted"));
 }
 
+TEST_F(BadTenant, AChunkOfAnotherSizeThanItsRequestImpliesEndsTheSession) {
+  send({.call = wire::callOf(Message::LOAD), .context = kContext, .payloadBytes = kMiB},
+       encode<wire::Load>([](auto) {}));
+  bulk_.send(raw(wire::Chunk{.size = wire::kChunkBytes + 1}));
+  EXPECT_THAT(farewell(), HasSubstr("a chunk does not fit its request"));
+}
+
 TEST_F(BadTenant, AnOversizedBodyEndsTheSession) {
   control_.send(raw(wire::RequestHeader{.bodyBytes = wire::kMaxBody + 8}));
   EXPECT_THAT(farewell(), HasSubstr("malformed frame: a request's lengths"));

@@ -55,6 +55,17 @@ struct RequestHeader {
 };
 inline constexpr std::size_t kMaxRequestBytes = sizeof(RequestHeader) + kMaxBody + kMaxInlinePayload;
 
+// Program to worker, on the bulk lane: this, then `size` bytes of a payload, committed together. A payload is cut every
+// kChunkBytes from its own start, so the same data always gives the same chunks.
+struct Chunk {
+  enum Flags : std::uint32_t { kModuleImage = 1 };
+
+  std::uint32_t size = 0;  // From 1 to kChunkBytes.
+  std::uint32_t flags = 0;
+
+  std::size_t frameBytes() const { return sizeof *this + padded(size); }
+};
+
 // Worker to program: this, then a body.
 struct NoticeHeader {
   enum class Kind : std::uint16_t {
@@ -90,6 +101,6 @@ struct Completion {
   std::uint32_t ticket = 0;  // Of the request that recorded it.
 };
 
-static_assert(sizeof(RequestHeader) == 32 && sizeof(NoticeHeader) == 32);
+static_assert(sizeof(RequestHeader) == 32 && sizeof(NoticeHeader) == 32 && sizeof(Chunk) == 8);
 
 }  // namespace fargpu::wire
