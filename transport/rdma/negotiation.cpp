@@ -77,6 +77,15 @@ rdma_conn_param connectionParameters() {
   return {.responder_resources = 0, .initiator_depth = 0, .retry_count = 7, .rnr_retry_count = 0};
 }
 
+// Waits for the end of a step whose start returned `started`. Returns 0 or an errno.
+int awaitStep(const EventChannel& events, int started, rdma_cm_event_type wanted, Clock::time_point deadline) {
+  if (started != 0) return errno;
+  if (!awaitFd(events.fd(), POLLIN, millisecondsUntil(deadline))) return ETIMEDOUT;
+  const auto event = events.next();
+  if (event && event->type == wanted) return 0;
+  return event && event->status < 0 ? -event->status : ECONNREFUSED;
+}
+
 // One end of the talk. What it has made so far is freed in the order that the libraries need.
 class Negotiator {
  public:
@@ -189,26 +198,26 @@ class Negotiator {
   }
 
   Status reach(const EventChannel& events, const Round::Listener& listener, Clock::time_point deadline) {
-    const auto await = [&](int started, rdma_cm_event_type wanted, const char* otherwise) -> Status {
-      if (started != 0) return Error{otherwise};
-      if (!awaitFd(events.fd(), POLLIN, millisecondsUntil(deadline))) return Error{"no answer came in time"};
-      const auto event = events.next();
-      if (!event || event->type != wanted) return Error{otherwise};
-      return Ok{};
-    };
     FARGPU_LET(id, events.newId());
     SocketAddress where = socketAddress(listener);
+    // The kernel misses a neighbour's answer that comes at once, and then looks again only when its time is up.
+    constexpr int kLookAgainMilliseconds = 50;
+    int problem = ETIMEDOUT;
+    while (problem == ETIMEDOUT && Clock::now() < deadline) {
+      problem = awaitStep(events, verbs().rdma_resolve_addr(id.get(), nullptr, &where.any, kLookAgainMilliseconds),
+                          RDMA_CM_EVENT_ADDR_RESOLVED, deadline);
+    }
+    if (problem != 0) return Error::fromCode("find it from an RDMA port", problem);
     const int wait = static_cast<int>(millisecondsUntil(deadline).count()) + 1;
-    FARGPU_TRY(await(verbs().rdma_resolve_addr(id.get(), nullptr, &where.any, wait), RDMA_CM_EVENT_ADDR_RESOLVED,
-                     "no RDMA port has a route to it"));
-    FARGPU_TRY(await(verbs().rdma_resolve_route(id.get(), wait), RDMA_CM_EVENT_ROUTE_RESOLVED,
-                     "the fabric has no path to it"));
+    problem = awaitStep(events, verbs().rdma_resolve_route(id.get(), wait), RDMA_CM_EVENT_ROUTE_RESOLVED, deadline);
+    if (problem != 0) return Error::fromCode("find a path", problem);
 
     FARGPU_LET(pair, QueuePair::create(std::move(id)));
     rdma_conn_param parameters = connectionParameters();
     parameters.private_data = theirs_.ticket.data();
     parameters.private_data_len = sizeof theirs_.ticket;
-    FARGPU_TRY(await(verbs().rdma_connect(pair->id(), &parameters), RDMA_CM_EVENT_ESTABLISHED, "it refused"));
+    problem = awaitStep(events, verbs().rdma_connect(pair->id(), &parameters), RDMA_CM_EVENT_ESTABLISHED, deadline);
+    if (problem != 0) return Error::fromCode("connect", problem);
     pair_ = std::move(pair);
     return Ok{};
   }

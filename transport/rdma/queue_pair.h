@@ -11,6 +11,7 @@ namespace fargpu::rdma {
 struct Counters {
   std::uint64_t posts = 0;  // Calls of ibv_post_send, each with a batch of requests.
   std::uint64_t requests = 0, signalled = 0, inlined = 0;
+  std::uint64_t received = 0;     // The peer's requests, but for those that placed bytes.
   std::uint64_t bytesCopied = 0;  // Into and out of registered memory.
   std::uint64_t bytesPlaced = 0;
 };

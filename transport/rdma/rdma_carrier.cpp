@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "transport/base/local_socket.h"
+#include "transport/base/log.h"
 
 namespace fargpu::rdma {
 namespace {
@@ -51,8 +52,16 @@ Status RdmaCarrier::open(const Rendezvous& rendezvous) {
   return Ok{};
 }
 
-// A socket still sends what it was given after it is closed, and a peer's last words may say why it went.
 RdmaCarrier::~RdmaCarrier() {
+  linger();
+  if (std::getenv("FARGPU_RDMA_COUNTS") == nullptr) return;
+  const Counters& counts = pair_->counters();
+  log("RDMA counts: posts {} requests {} signalled {} inlined {} received {} copied {} placed {}", counts.posts,
+      counts.requests, counts.signalled, counts.inlined, counts.received, counts.bytesCopied, counts.bytesPlaced);
+}
+
+// A socket still sends what it was given after it is closed, and a peer's last words may say why it went.
+void RdmaCarrier::linger() {
   if (!started_ || failure_ || messagesSent_ == messagesCredited_ || pair_->room() == 0) return;
   ibv_send_wr last = writeRequest(IBV_WR_RDMA_WRITE, theirs_.inbox, 0);
   last.send_flags = IBV_SEND_SIGNALED;
@@ -115,31 +124,35 @@ Status RdmaCarrier::takeCredit(const ibv_wc& message) {
 
 Result<bool> RdmaCarrier::deliver(Buffer& incoming) {
   if (!incoming.empty()) return false;
+  bool moved = false;
   auto message = arrived_.begin();
-  for (; message != arrived_.end(); ++message) {
+  for (; message != arrived_.end() && !incoming.space().empty(); moved = true) {
     const bool written = message->opcode == IBV_WC_RECV_RDMA_WITH_IMM;
     const std::size_t size = message->byte_len, offset = inboxRead_ % ours_.inboxBytes;
     if (size > (written ? std::min(kLongestWrite, ours_.inboxBytes - offset) : kSlotBytes) ||
         owed_.receives == kSlots) {
       return Error{"malformed RDMA message: larger than the space granted"};
     }
-    if (size > incoming.space().size()) break;
-
     const std::size_t at = written ? kOutboxAt + ours_.inboxBytes + offset : message->wr_id * kSlotBytes;
-    copyBytes(incoming.space().data(), {memory_.data() + at, size});
-    incoming.filled(size);
-    pair_->counters().bytesCopied += size;
-    if (!failure_) {
-      if (const Status offered = offerSlot(message->wr_id); !offered) fail(offered.error());
-    }
-    ++owed_.receives;
-    if (written) {
-      inboxRead_ += size;
-      owed_.inboxBytes += size;
-    }
+    const Bytes part(memory_.data() + at + delivered_, std::min(size - delivered_, incoming.space().size()));
+    copyBytes(incoming.space().data(), part);
+    incoming.filled(part.size());
+    pair_->counters().bytesCopied += part.size();
+    delivered_ += part.size();
+    if (delivered_ == size) finish(*message++);
   }
   arrived_.erase(arrived_.begin(), message);
-  return !incoming.empty();
+  return moved;
+}
+
+void RdmaCarrier::finish(const ibv_wc& message) {
+  if (const Status offered = offerSlot(message.wr_id); !offered) fail(offered.error());
+  delivered_ = 0;
+  ++owed_.receives;
+  ++pair_->counters().received;
+  if (message.opcode != IBV_WC_RECV_RDMA_WITH_IMM) return;
+  inboxRead_ += message.byte_len;
+  owed_.inboxBytes += message.byte_len;
 }
 
 // How much of `waiting` the next message may carry. The peer's last receive is kept for credit, or both ends could be

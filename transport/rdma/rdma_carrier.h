@@ -53,10 +53,12 @@ class RdmaCarrier final : public Carrier {
   bool collect();
   Status takeCredit(const ibv_wc& message);
   Result<bool> deliver(Buffer& incoming);
+  void finish(const ibv_wc& message);
   std::size_t sendable(std::size_t waiting) const;
   bool owesCredit() const;
   Result<bool> transmit(Buffer& outgoing);
   void enqueueMessage(ibv_send_wr request, ibv_sge buffer);
+  void linger();
   void lookForHangUp();
   void fail(Error error);
 
@@ -69,6 +71,7 @@ class RdmaCarrier final : public Carrier {
 
   std::uint64_t messagesSent_ = 0, messagesCredited_ = 0, bytesWritten_ = 0, bytesCredited_ = 0;
   std::vector<ibv_wc> arrived_;
+  std::size_t delivered_ = 0;  // Of the first that has arrived.
   std::uint64_t inboxRead_ = 0;
   Credit owed_{};
 
