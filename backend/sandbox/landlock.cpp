@@ -117,7 +117,8 @@ void allowSystemAndLibraries(const Ruleset& rules) {
     for (const auto& entry : entriesOf(folder)) {
       const std::string name = entry.path().filename();
       if (!name.ends_with(".so") && name.find(".so.") == std::string::npos) continue;
-      if (const Path library = realPath(entry); std::filesystem::is_regular_file(library)) rules.allowReading(library);
+      const Path library = entry.is_symlink() ? realPath(entry) : entry.path();
+      if (std::filesystem::is_regular_file(library)) rules.allowReading(library);
     }
   }
 }

@@ -65,8 +65,9 @@ class Filter {
 
 void denyOtherProcesses(Filter& filter) {
   filter.deny(SCMP_SYS(clone), {has(0, 0, CLONE_THREAD)});
-  filter.deny(SCMP_SYS(clone3), {}, ENOSYS);  // Its flags are out of a filter's sight.
-  for (const int call : {SCMP_SYS(kill), SCMP_SYS(tgkill), SCMP_SYS(rt_sigqueueinfo), SCMP_SYS(rt_tgsigqueueinfo)}) {
+  filter.deny(SCMP_SYS(clone3), {}, ENOSYS);                         // Its flags are out of a filter's sight.
+  filter.deny(SCMP_SYS(kill), {isNot(0, ::getpid()), isNot(1, 0)});  // Signal 0 asks whether an IPC peer still lives.
+  for (const int call : {SCMP_SYS(tgkill), SCMP_SYS(rt_sigqueueinfo), SCMP_SYS(rt_tgsigqueueinfo)}) {
     filter.deny(call, {isNot(0, ::getpid())});
   }
   // A limit on processor time is a signal by other means, and so are a descriptor's owner and a terminal.

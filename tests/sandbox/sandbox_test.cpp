@@ -173,7 +173,8 @@ TEST_F(Sandbox, LeavesFilesAsTheyAre) {
 TEST_F(Sandbox, ReachesNoOtherProcess) {
   const Neighbour neighbour;
   const pid_t pid = neighbour.pid();
-  EXPECT_TRUE(denies([&] { return ::kill(pid, 0) == 0; }));
+  EXPECT_EQ(confined([&] { return ::kill(pid, 0) == 0; }), kWorked);
+  EXPECT_TRUE(denies([&] { return ::kill(pid, SIGURG) == 0; }));
   EXPECT_TRUE(denies([&] { return ::syscall(SYS_tgkill, pid, pid, 0) == 0; }));
   EXPECT_TRUE(denies([&] { return ::syscall(SYS_tkill, pid, 0) == 0; }));
   EXPECT_TRUE(denies([&] { return ::sigqueue(pid, 0, {}) == 0; }));
