@@ -22,6 +22,7 @@ class Check:
     seconds: float = 20  # The time-out of each run.
     modules: tuple[str, ...] = ()  # Python modules without which it is skipped.
     node: bool = False  # Through `fargpu attach` instead of the private relay.
+    sandbox: bool = False  # Compares a host that has no sandbox with one that has, and names what was denied.
     when_traced: dict[str, str] = field(default_factory=dict)  # Variables that keep the trace short.
 
 
@@ -42,6 +43,9 @@ def program_checks() -> list[Check]:
 CHECKS = [
     *program_checks(),
     Check("node", "bundle/programs/streams", node=True),
+    Check("sandbox_jit", "bundle/programs/driver_linker", sandbox=True),
+    Check("sandbox_ipc", "bundle/programs/driver_processes", sandbox=True),
+    Check("sandbox_nvml", "bundle/programs/nvml_identities", sandbox=True),
     Check("link_floor", "bundle/bench/link_floor", Uses.NO_GPU, seconds=30),
     Check("cubench", "bundle/bench/cubench", Uses.DRIVER, same_metrics, 45, when_traced={"CUBENCH_ITERS": "3"}),
     Check("runtime_bench", "bundle/bench/runtime_bench", Uses.RUNTIME, same_metrics, 45),

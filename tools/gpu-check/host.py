@@ -3,7 +3,7 @@
 import json
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -15,7 +15,7 @@ FARGPU = str(FOLDER / "bundle/bin/fargpu")
 
 def clean_environment() -> dict[str, str]:
     """Ours, less what would point fargpu at the user's own pairing, node or files."""
-    unwanted = {"FARGPU_HOME", "FARGPU_NODE", "FARGPU_STATS", "FARGPU_TRACE"}
+    unwanted = {"FARGPU_HOME", "FARGPU_NODE", "FARGPU_SANDBOX", "FARGPU_STATS", "FARGPU_TRACE"}
     return {name: value for name, value in os.environ.items() if name not in unwanted}
 
 
@@ -33,7 +33,13 @@ def can_attach() -> bool:
 
 @contextmanager
 def paired_host(
-    fargpu: str, driver: str, with_node: bool, stem: Path, deadline: float, settings: dict[str, str] | None = None
+    fargpu: str,
+    driver: str,
+    with_node: bool,
+    stem: Path,
+    deadline: float,
+    settings: dict[str, str] | None = None,
+    around_serve: Sequence[str] = (),
 ) -> Iterator[tuple[dict[str, str], str]]:
     """Yields the environment in which `fargpu run` reaches the host, and a description of the path."""
     with ExitStack() as stack:
@@ -42,7 +48,8 @@ def paired_host(
 
         def start(*words: str, keep_log: bool = False) -> Process:
             log = Path(f"{stem}.{words[0]}") if keep_log else Path(scratch, words[0])
-            return stack.enter_context(Process([fargpu, *words], environment, log))
+            command = [*(around_serve if words[0] == "serve" else ()), fargpu, *words]
+            return stack.enter_context(Process(command, environment, log))
 
         try:
             start("serve", "--listen", "127.0.0.1:0", "--driver", driver, keep_log=True).await_log("serving", deadline)

@@ -10,6 +10,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from checks import Check, Uses
+from denials import denials, tracer
 from digest import digest
 from host import FARGPU, FOLDER, can_attach, clean_environment, paired_host
 from processes import Process, RunError
@@ -19,7 +20,7 @@ RUNS = 3  # The most that a check makes.
 
 class Verdict(StrEnum):
     PASS = "pass"
-    PARTIAL = "partial"  # It worked through fargpu, but there was no direct run to compare with.
+    PARTIAL = "partial"  # It worked, but one of the runs was skipped, so nothing was compared.
     SKIPPED = "skipped"
     FAIL = "FAIL"
 
@@ -90,8 +91,24 @@ def run_remote(check: Check, driver: str, stem: Path, deadline: float, traced: b
         return execute([*command, "--", *command_of(check)], environment, stem, deadline, path)
 
 
+def run_watched(check: Check, driver: str, stem: Path, deadline: float, confined: bool) -> Run:
+    settings = {"FARGPU_SANDBOX": "traceable" if confined else "off"}
+    watcher = tracer(stem.with_suffix(".strace"))
+    with paired_host(FARGPU, driver, False, stem, deadline, settings, watcher) as (environment, _):
+        run = execute([FARGPU, "run", "--", *command_of(check)], environment, stem, deadline)
+    if confined and "seccomp and Landlock" not in stem.with_suffix(".serve.err").read_text(errors="replace"):
+        return Run(skipped="the host has no Landlock here, so only seccomp was tried")
+    return run
+
+
+def sides_of(check: Check) -> list[str]:
+    if check.sandbox:
+        return ["unconfined", "remote"]
+    return ["direct"] if check.uses is Uses.NO_GPU else ["direct", "remote", "traced"]
+
+
 def run_check(check: Check, driver: str, folder: Path, deadline: float) -> Outcome:
-    sides = ["direct"] if check.uses is Uses.NO_GPU else ["direct", "remote", "traced"]
+    sides = sides_of(check)
     if reason := obstacle(check):
         return Outcome(check.name, {side: Run(skipped=reason) for side in sides})
     folder.mkdir()
@@ -102,7 +119,9 @@ def run_check(check: Check, driver: str, folder: Path, deadline: float) -> Outco
         try:
             if until <= now:
                 raise RunError("no time was left")
-            if side == "direct":
+            if check.sandbox:
+                outcome.runs[side] = run_watched(check, driver, folder / side, until, confined=side == "remote")
+            elif side == "direct":
                 outcome.runs[side] = run_direct(check, driver, folder / side, until)
             else:
                 outcome.runs[side] = run_remote(check, driver, folder / side, until, traced=side == "traced")
@@ -113,6 +132,9 @@ def run_check(check: Check, driver: str, folder: Path, deadline: float) -> Outco
     if len(outputs) == 2:
         outcome.differences = check.compare(*outputs)
         direct, remote = (output.splitlines(keepends=True) for output in outputs)
-        (folder / "output.diff").write_text("".join(difflib.unified_diff(direct, remote, "direct", "remote", n=0)))
-    outcome.calls = digest(folder / "trace.txt")
+        (folder / "output.diff").write_text("".join(difflib.unified_diff(direct, remote, sides[0], sides[1], n=0)))
+    if check.sandbox:
+        outcome.calls = denials(folder / "unconfined.strace", folder / "remote.strace")
+    else:
+        outcome.calls = digest(folder / "trace.txt")
     return outcome
