@@ -168,21 +168,10 @@ bool IoctlFile::serveNext() {
   return true;
 }
 
-// Only the caller's own words decide which of its bytes are read or written: an agent's answer never does.
 int IoctlFile::perform(IoctlCall& call) {
-  using enum IoctlCall::Flow;
-  agent::Order order{.command = call.command, .arguments = call.arguments};
-  const std::uint64_t pointer = order.arguments.prefix.pointer;
-  const std::uint64_t total = call.flow != kNone ? order.arguments.prefix.size : 0;
-  for (;;) {
-    order.size = std::min<std::uint64_t>(total - order.offset, agent::kWindowBytes);
-    int error = call.flow == kFromCaller ? agent_->readCaller(call.thread, pointer + order.offset, order.size) : 0;
-    if (error == 0) error = exchange(order, call.arguments);
-    if (error == 0 && call.flow == kToCaller)
-      error = agent_->writeCaller(call.thread, pointer + order.offset, order.size);
-    order.offset += order.size;
-    if (error != 0 || order.offset == total || abandoned()) return error;
-  }
+  return performIoctl(
+      call, *agent_, [&](const agent::Order& order) { return exchange(order, call.arguments); },
+      [&] { return abandoned(); });
 }
 
 int IoctlFile::exchange(const agent::Order& order, agent::Arguments& result) {

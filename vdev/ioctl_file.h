@@ -6,23 +6,12 @@
 #include <mutex>
 
 #include "vdev/ioctl_agent.h"
+#include "vdev/ioctl_call.h"
 #include "vdev/seats.h"
 
-struct fuse_req;
 struct fuse_pollhandle;
 
 namespace fargpu::vdev {
-
-// An ioctl whose struct has passed the checks that need no state.
-struct IoctlCall {
-  enum class Flow : std::uint8_t { kNone, kFromCaller, kToCaller };
-
-  fuse_req* request = nullptr;  // Null if we made the call up.
-  pid_t thread = 0;
-  unsigned command = agent::kWatch;
-  Flow flow = Flow::kNone;
-  agent::Arguments arguments{};
-};
 
 // One open file of the node. From its first ioctl it has an agent, and a thread that takes its calls there in order.
 // The public functions are for the FUSE loop's thread, and never block.

@@ -12,26 +12,6 @@ namespace {
 
 constexpr int kAgentsForEachUser = 16, kAgentsInAll = 128;
 
-struct IoctlRow {
-  unsigned command;
-  IoctlCall::Flow flow = IoctlCall::Flow::kNone;
-  std::uint64_t maxBytes = 0;
-};
-
-constexpr IoctlRow kIoctls[] = {
-    {FARGPU_IOC_QUERY},
-    {FARGPU_IOC_SELECT},
-    {FARGPU_IOC_ALLOC},
-    {FARGPU_IOC_FREE},
-    {FARGPU_IOC_UPLOAD, IoctlCall::Flow::kFromCaller, UINT64_MAX},
-    {FARGPU_IOC_DOWNLOAD, IoctlCall::Flow::kToCaller, UINT64_MAX},
-    {FARGPU_IOC_LOAD, IoctlCall::Flow::kFromCaller, FARGPU_MAX_IMAGE_BYTES},
-    {FARGPU_IOC_UNLOAD},
-    {FARGPU_IOC_KERNEL, IoctlCall::Flow::kFromCaller, FARGPU_MAX_NAME_BYTES},
-    {FARGPU_IOC_LAUNCH, IoctlCall::Flow::kFromCaller, FARGPU_MAX_ARGUMENT_BYTES},
-    {FARGPU_IOC_SYNC},
-};
-
 }  // namespace
 
 // Handles start at random, so that a file which an earlier daemon opened matches none of ours.
@@ -70,18 +50,12 @@ void IoctlFiles::control(fuse_req_t request, const fuse_file_info* file, unsigne
 }
 
 int IoctlFiles::submit(fuse_req_t request, std::uint64_t file, unsigned command, Bytes input) {
-  const IoctlRow* row = std::ranges::find(kIoctls, command, &IoctlRow::command);
-  if (row == std::end(kIoctls) || input.size() != _IOC_SIZE(command)) return ENOTTY;
-  const auto found = files_.find(file);
-  if (found == files_.end()) return ENODEV;
-
   const fuse_ctx& caller = *::fuse_req_ctx(request);
-  IoctlCall call{request, caller.pid, command, row->flow};
-  copyBytes(&call.arguments, input);
-  const agent::Prefix& prefix = call.arguments.prefix;
-  if (prefix.version != FARGPU_IOCTL_VERSION) return EPROTO;
-  if (prefix.flags != 0) return EINVAL;
-  if (call.flow != IoctlCall::Flow::kNone && prefix.size > row->maxBytes) return E2BIG;
+  IoctlCall call{request, caller.pid, command};
+  const int refusal = parseIoctl(call, input);
+  const auto found = files_.find(file);
+  if (refusal != ENOTTY && found == files_.end()) return ENODEV;
+  if (refusal != 0) return refusal;
   if (caller.pid == 0) return EPERM;  // Our pid namespace cannot see it.
 
   IoctlFile& opened = *found->second;
