@@ -7,13 +7,19 @@ namespace fargpu::worker {
 // A kernel's argument bytes, offered to the driver the way that the program passed them.
 class Arguments {
  public:
+  struct Kernel {
+    wire::ObjectKind kind;
+    void* handle;
+  };
+
   Arguments() = default;
   Arguments(const Arguments&) = delete;
 
-  // `bytes` must outlive the call to the driver. Returns the kernel.
-  CuResult<Object> bind(Job& job, wire::Id function, Bytes bytes, bool asBuffer) {
-    std::optional<Object> kernel = job.object(function);
-    if (!kernel || !wire::accepts<CUfunction>(kernel->kind)) return CUDA_ERROR_INVALID_HANDLE;
+  // `bytes` must outlive the call to the driver.
+  CuResult<Kernel> bind(Job& job, wire::Id function, Bytes bytes, bool asBuffer) {
+    const std::lock_guard lock(job.session().mutex);
+    const Object* kernel = job.session().objects.find(function);
+    if (kernel == nullptr || !wire::accepts<CUfunction>(kernel->kind)) return CUDA_ERROR_INVALID_HANDLE;
     if (bytes.size() > wire::kMaxArgumentBytes || (!asBuffer && bytes.size() < kernel->layout->bytes))
       return CUDA_ERROR_INVALID_VALUE;
     auto* start = const_cast<std::byte*>(bytes.data());
@@ -25,7 +31,7 @@ class Arguments {
     } else {
       for (const std::uint32_t offset : kernel->layout->offsets) pointers_.push_back(start + offset);
     }
-    return std::move(*kernel);
+    return Kernel{kernel->kind, kernel->handle};
   }
 
   void** parameters() { return asBuffer_ || pointers_.empty() ? nullptr : pointers_.data(); }

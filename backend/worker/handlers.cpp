@@ -43,6 +43,8 @@ Handler messageHandler(std::uint16_t call) {
     case LAUNCH_TOGETHER: return serve::launchTogether;
     case EXPORT_HANDLE:   return serve::exportHandle;
     case IMPORT_HANDLE:   return serve::importHandle;
+    case FINISH:          return serve::finish;
+    case PLAIN_LAUNCH:    return serve::plainLaunch;
       // clang-format on
   }
   return nullptr;

@@ -49,6 +49,8 @@ CUresult listFunctions(Job& job);
 CUresult launchTogether(Job& job);
 CUresult exportHandle(Job& job);
 CUresult importHandle(Job& job);
+CUresult finish(Job& job);
+CUresult plainLaunch(Job& job);
 }  // namespace serve
 
 }  // namespace fargpu::worker

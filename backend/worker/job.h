@@ -52,6 +52,11 @@ class Job {
     return decoder_.emplace(body_).root<Message>();
   }
 
+  template <typename Plain>
+  Plain plainBody() const {
+    return wire::fromData<Plain>(wire::asData(body_));
+  }
+
   // `size` is about how much it will hold, if that may be large.
   template <typename Message>
   typename Message::Builder reply(std::size_t size = 0) {

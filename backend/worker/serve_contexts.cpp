@@ -36,26 +36,8 @@ CUresult describeDevice(Job& job, CUdevice device, wire::InitializeResult::Devic
   return CUDA_SUCCESS;
 }
 
-}  // namespace
-
-// The window stays unmapped here, so a kernel that reaches into it faults and never reads the wrong bytes.
-CUresult serve::hello(Job& job) {
-  const auto in = job.body<wire::Hello>();
-  if (!reserveAddresses(in.getWindowBase(), in.getWindowSize())) return CUDA_ERROR_ALREADY_MAPPED;
-  std::unique_lock lock(job.session().mutex);
-  job.session().window = {in.getWindowBase(), in.getWindowSize()};
-  lock.unlock();
-  const Driver& driver = job.driver();
-  auto out = job.reply<wire::HelloResult>();
-  out.setDriverVersion(driver.version);
-  auto calls = out.initCalls(driver.present.size());
-  for (unsigned id = 0; id < calls.size(); ++id) calls.set(id, driver.present[id] && generatedHandler(id) != nullptr);
-  return CUDA_SUCCESS;
-}
-
 // The driver applies the program's choice of GPUs, so ordinals mean the same at both ends.
-CUresult serve::initialize(Job& job) {
-  const auto in = job.body<wire::Initialize>();
+CUresult initializeDriver(Job& job, wire::Initialize::Reader in, wire::InitializeResult::Builder out) {
   const auto granted = std::make_unique<Gpus>(job.session().setup.gpus);
   const auto variables = in.getVariables();
   for (unsigned i = 0; i < std::min<std::size_t>(variables.size(), wire::kDriverVariables.size()); ++i) {
@@ -72,9 +54,32 @@ CUresult serve::initialize(Job& job) {
   int count = 0;
   FARGPU_CHECK(job.driver().cuInit(0));
   FARGPU_CHECK(job.driver().cuDeviceGetCount(&count));
-  auto devices = job.reply<wire::InitializeResult>().initDevices(count);
+  auto devices = out.initDevices(count);
   for (int device = 0; device < count; ++device) FARGPU_CHECK(describeDevice(job, device, devices[device]));
   return CUDA_SUCCESS;
+}
+
+}  // namespace
+
+// The window stays unmapped here, so a kernel that reaches into it faults and never reads the wrong bytes.
+CUresult serve::hello(Job& job) {
+  const auto in = job.body<wire::Hello>();
+  if (!reserveAddresses(in.getWindowBase(), in.getWindowSize())) return CUDA_ERROR_ALREADY_MAPPED;
+  std::unique_lock lock(job.session().mutex);
+  job.session().window = {in.getWindowBase(), in.getWindowSize()};
+  lock.unlock();
+  const Driver& driver = job.driver();
+  auto out = job.reply<wire::HelloResult>();
+  out.setDriverVersion(driver.version);
+  auto calls = out.initCalls(driver.present.size());
+  for (unsigned id = 0; id < calls.size(); ++id) calls.set(id, driver.present[id] && generatedHandler(id) != nullptr);
+  if (in.hasInitialize()) out.setFailure(initializeDriver(job, in.getInitialize(), out.initInitialized()));
+  if (out.getFailure() != CUDA_SUCCESS) out.disownInitialized();
+  return CUDA_SUCCESS;
+}
+
+CUresult serve::initialize(Job& job) {
+  return initializeDriver(job, job.body<wire::Initialize>(), job.reply<wire::InitializeResult>());
 }
 
 CUresult serve::openContext(Job& job) {

@@ -60,6 +60,7 @@ CUresult addNode(Job& job, wire::SetNode::Reader in, CUgraphNodeParams& node) {
   FARGPU_LET(edges, job.input<CUgraphEdgeData>(in.getEdges().size() > 0, in.getEdges(), count, Presence::kOptional));
   CUgraphNode added = nullptr;
   FARGPU_CHECK(job.driver().cuGraphAddNode_v2(&added, graph, dependencies.as(), edges.as(), count, &node));
+  if (in.getNode() != 0 && node.type == CU_GRAPH_NODE_TYPE_KERNEL) return job.bind(in.getNode(), added, in.getGraph());
 
   auto out = job.reply<wire::SetNodeResult>(
       node.type == CU_GRAPH_NODE_TYPE_CONDITIONAL ? node.conditional.size * sizeof(void*) : 0);

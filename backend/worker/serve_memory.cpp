@@ -94,7 +94,12 @@ CUresult serve::allocate(Job& job) {
 }
 
 CUresult serve::free(Job& job) {
-  const CUdeviceptr address = job.body<wire::Free>().getAddress();
+  const auto in = job.body<wire::Free>();
+  const CUdeviceptr address = in.getAddress();
+  if (in.getInStream()) {
+    FARGPU_LET(stream, job.stream());
+    return hosted::cuMemFreeAsync(job, address, stream);
+  }
   const CuResult<Allocation> taken = takeForFreeing(job, address);
   FARGPU_TRY(taken);
 

@@ -126,21 +126,84 @@ CUresult addToLink(Job& job, wire::Link::Reader in, CUlinkState state, JitOption
 }
 
 template <typename Handle, typename Parent>
-CUresult listNames(Job& job, Parent parent, unsigned wanted, CUresult (*list)(Handle*, unsigned, Parent),
-                   CUresult (*nameOf)(const char**, Handle)) {
+CuResult<std::vector<const char*>> listNames(Parent parent, unsigned wanted, unsigned skip,
+                                             CUresult (*list)(Handle*, unsigned, Parent),
+                                             CUresult (*nameOf)(const char**, Handle)) {
   FARGPU_LET(handles, Job::output<Handle>(true, wanted, Presence::kRequired));
   FARGPU_CHECK(list(handles.as(), wanted, parent));
   std::erase(handles.list, nullptr);
   std::vector<const char*> names;
-  std::size_t bytes = 0;
-  for (Handle handle : handles.list) {
-    FARGPU_CHECK(nameOf(&names.emplace_back(), handle));
-    bytes += std::strlen(names.back()) + 3 * sizeof(capnp::word);
-  }
-  auto out = job.reply<wire::ListFunctionsResult>(bytes).initNames(names.size());
-  for (unsigned i = 0; i < out.size(); ++i) out.set(i, names[i]);
-  return CUDA_SUCCESS;
+  for (std::size_t i = skip; i < handles.list.size(); ++i) FARGPU_CHECK(nameOf(&names.emplace_back(), handles.list[i]));
+  return names;
 }
+
+// Of the first `wanted` functions of a module, or kernels of a library, without the first `skip`.
+CuResult<std::vector<const char*>> namesIn(const Driver& driver, const Object& parent, unsigned wanted,
+                                           unsigned skip = 0) {
+  if (parent.kind == kLibrary)
+    return listNames(static_cast<CUlibrary>(parent.handle), wanted, skip, driver.cuLibraryEnumerateKernels,
+                     driver.cuKernelGetName);
+  if (parent.kind != kModule) return CUDA_ERROR_INVALID_HANDLE;
+  return listNames(static_cast<CUmodule>(parent.handle), wanted, skip, driver.cuModuleEnumerateFunctions,
+                   driver.cuFuncGetName);
+}
+
+void writeLayout(wire::Layout::Builder out, const Layout& layout) {
+  out.setOffsets(kj::arrayPtr(layout.offsets.data(), layout.offsets.size()));
+  out.setSizes(kj::arrayPtr(layout.sizes.data(), layout.sizes.size()));
+}
+
+// Any failure here only leaves a function for the program to ask about, and hear of the failure then.
+class FoundAhead {
+ public:
+  void find(Job& job, wire::Id parentId, wire::FindAhead::Reader in, bool onlyIfAll) {
+    const auto ids = in.getIds();
+    if (ids.size() > wire::kMaxFoundAhead) throw wire::Malformed("too many functions are asked for");
+    const std::optional<Object> parent = ids.size() > 0 ? job.object(parentId) : std::nullopt;
+    if (!parent) return;
+    const Driver& driver = job.driver();
+    unsigned count = 0;
+    if (parent->kind == kLibrary) driver.cuLibraryGetKernelCount(&count, static_cast<CUlibrary>(parent->handle));
+    if (parent->kind == kModule) driver.cuModuleGetFunctionCount(&count, static_cast<CUmodule>(parent->handle));
+    if (count <= in.getSkip() || (onlyIfAll && count > ids.size())) return;
+
+    const auto names =
+        namesIn(driver, *parent, in.getSkip() + std::min(count - in.getSkip(), ids.size()), in.getSkip());
+    for (unsigned i = 0; names && i < names->size(); ++i) {
+      const char* name = (*names)[i];
+      const CuResult<Object> function = functionIn(driver, *parent, name);
+      if (!function || hasId(job, *function) || job.bind(ids[i], *function, parentId) != CUDA_SUCCESS) continue;
+      found_.push_back({ids[i], name, function->layout});
+      bytes_ += std::strlen(name) + (function->layout->sizes.size() + 12) * sizeof(capnp::word);
+    }
+  }
+
+  std::size_t bytes() const { return bytes_; }
+
+  void write(wire::FoundAhead::Builder out) const {
+    auto list = out.initFunctions(found_.size());
+    for (unsigned i = 0; i < list.size(); ++i) {
+      list[i].setId(found_[i].id);
+      list[i].setName(found_[i].name);
+      writeLayout(list[i].initLayout(), *found_[i].layout);
+    }
+  }
+
+ private:
+  struct Function {
+    wire::Id id;
+    const char* name;
+    std::shared_ptr<const Layout> layout;
+  };
+
+  static bool hasId(Job& job, const Object& function) {
+    const std::lock_guard lock(job.session().mutex);
+    return job.session().objects.idOf(function.kind, function.handle) != 0;
+  }
+
+  std::vector<Function> found_;
+  std::size_t bytes_ = 0;
+};
 
 }  // namespace
 
@@ -175,11 +238,12 @@ CUresult serve::link(Job& job) {
 
 CUresult serve::listFunctions(Job& job) {
   const auto in = job.body<wire::ListFunctions>();
-  const Driver& driver = job.driver();
-  if (const auto library = job.find<CUlibrary>(in.getParent()))
-    return listNames(job, *library, in.getCount(), driver.cuLibraryEnumerateKernels, driver.cuKernelGetName);
-  FARGPU_LET(module, job.find<CUmodule>(in.getParent()));
-  return listNames(job, module, in.getCount(), driver.cuModuleEnumerateFunctions, driver.cuFuncGetName);
+  FARGPU_LET(names, namesIn(job.driver(), job.object(in.getParent()).value_or(Object{}), in.getCount()));
+  std::size_t bytes = 0;
+  for (const char* name : names) bytes += std::strlen(name) + 3 * sizeof(capnp::word);
+  auto out = job.reply<wire::ListFunctionsResult>(bytes).initNames(names.size());
+  for (unsigned i = 0; i < out.size(); ++i) out.set(i, names[i]);
+  return CUDA_SUCCESS;
 }
 
 CUresult serve::load(Job& job) {
@@ -193,15 +257,25 @@ CUresult serve::load(Job& job) {
   CUlibrary library = nullptr;
   CUmodule module = nullptr;
   const Driver& driver = job.driver();
-  const CUresult result =
+  CUresult result =
       in.getLibrary()
           ? driver.cuLibraryLoadData(&library, data, jit.options.data(), jit.values.data(), count, nullptr, nullptr, 0)
           : driver.cuModuleLoadDataEx(&module, data, count, jit.options.data(), jit.values.data());
-  jit.write(job.reply<wire::LoadResult>().initOptions(count));
-  FARGPU_CHECK(result);
   Object object = in.getLibrary() ? Object{kLibrary, library} : Object{kModule, module};
   if (in.getLinked()) object.kept = image;
-  return job.bind(in.getId(), std::move(object));
+  if (result == CUDA_SUCCESS) result = job.bind(in.getId(), std::move(object));
+
+  const bool gotModule = result == CUDA_SUCCESS && in.getLibrary() && in.getModule() != 0 &&
+                         driver.cuLibraryGetModule(&module, library) == CUDA_SUCCESS &&
+                         job.bind(in.getModule(), module, in.getId()) == CUDA_SUCCESS;
+  FoundAhead ahead;
+  if (result == CUDA_SUCCESS && (in.getModule() == 0 || gotModule))
+    ahead.find(job, gotModule ? in.getModule() : in.getId(), in.getAhead(), true);
+  auto out = job.reply<wire::LoadResult>(ahead.bytes());
+  jit.write(out.initOptions(count));
+  out.setGotModule(gotModule);
+  ahead.write(out.initAhead());
+  return result;
 }
 
 CUresult serve::findFunction(Job& job) {
@@ -209,11 +283,13 @@ CUresult serve::findFunction(Job& job) {
   const std::optional<Object> parent = job.object(in.getParent());
   if (!parent) return CUDA_ERROR_INVALID_HANDLE;
   FARGPU_LET(function, functionIn(job.driver(), *parent, in.getName().cStr()));
-  auto out = job.reply<wire::FindFunctionResult>();
-  const Layout& layout = *function.layout;
-  out.setOffsets(kj::arrayPtr(layout.offsets.data(), layout.offsets.size()));
-  out.setSizes(kj::arrayPtr(layout.sizes.data(), layout.sizes.size()));
-  return job.bind(in.getId(), function, in.getParent());
+  FARGPU_CHECK(job.bind(in.getId(), function, in.getParent()));
+  FoundAhead ahead;
+  ahead.find(job, in.getParent(), in.getAhead(), false);
+  auto out = job.reply<wire::FindFunctionResult>(ahead.bytes());
+  writeLayout(out.initLayout(), *function.layout);
+  if (in.hasAhead()) ahead.write(out.initAhead());
+  return CUDA_SUCCESS;
 }
 
 CUresult serve::findGlobal(Job& job) {

@@ -9,15 +9,17 @@ CUlaunchConfig configOf(wire::Launch::Reader in, CUstream stream) {
           in.getBlockY(), in.getBlockZ(), in.getSharedBytes(), stream};
 }
 
+CUresult runKernel(Job& job, wire::Id function, bool asBuffer, const CUlaunchConfig& config) {
+  if (job.header().payloadBytes > wire::kMaxArgumentBytes) return CUDA_ERROR_INVALID_VALUE;
+  thread_local Arguments arguments;
+  FARGPU_LET(kernel, arguments.bind(job, function, job.nextPayload(), asBuffer));
+  return job.driver().cuLaunchKernelEx(&config, static_cast<CUfunction>(kernel.handle), arguments.parameters(),
+                                       arguments.extra());
+}
+
 CUresult launchOrAsk(Job& job, wire::Launch::Reader in, const CUlaunchConfig& config) {
+  if (in.getPurpose() == wire::Launch::Purpose::RUN) return runKernel(job, in.getFunction(), in.getAsBuffer(), config);
   const Driver& driver = job.driver();
-  if (in.getPurpose() == wire::Launch::Purpose::RUN) {
-    if (job.header().payloadBytes > wire::kMaxArgumentBytes) return CUDA_ERROR_INVALID_VALUE;
-    thread_local Arguments arguments;
-    FARGPU_LET(kernel, arguments.bind(job, in.getFunction(), job.nextPayload(), in.getAsBuffer()));
-    return driver.cuLaunchKernelEx(&config, static_cast<CUfunction>(kernel.handle), arguments.parameters(),
-                                   arguments.extra());
-  }
   FARGPU_LET(function, job.find<CUfunction>(in.getFunction()));
   int answer = 0;
   FARGPU_CHECK(in.getPurpose() == wire::Launch::Purpose::COUNT_CLUSTERS
@@ -40,6 +42,13 @@ CUresult serve::launch(Job& job) {
   return launchOrAsk(job, in, config);
 }
 
+CUresult serve::plainLaunch(Job& job) {
+  const auto in = job.plainBody<wire::PlainLaunch>();
+  FARGPU_LET(stream, job.stream());
+  return runKernel(job, in.function, in.asBuffer != 0,
+                   {in.grid[0], in.grid[1], in.grid[2], in.block[0], in.block[1], in.block[2], in.sharedBytes, stream});
+}
+
 CUresult serve::launchTogether(Job& job) {
   const auto in = job.body<wire::LaunchTogether>();
   if (in.getParts().size() > kMaxGpus) return CUDA_ERROR_INVALID_VALUE;
@@ -55,6 +64,11 @@ CUresult serve::launchTogether(Job& job) {
                         arguments.back().parameters()});
   }
   return job.driver().cuLaunchCooperativeKernelMultiDevice(launches.data(), launches.size(), in.getFlags());
+}
+
+CUresult serve::finish(Job& job) {
+  FARGPU_LET(stream, job.stream());
+  return job.driver().cuStreamSynchronize(stream);
 }
 
 CUresult serve::record(Job& job) {

@@ -16,8 +16,12 @@ std::size_t pageBytes() { return ::getpagesize(); }
 
 }  // namespace
 
-std::optional<std::uint64_t> AddressSpace::proposeWindow() {
+void AddressSpace::releaseWindow() {
   if (window_ != 0) ::munmap(reinterpret_cast<void*>(std::exchange(window_, 0)), kWindowBytes);
+}
+
+std::optional<std::uint64_t> AddressSpace::proposeWindow() {
+  releaseWindow();
   while (proposals_ < kWindowsIn39Bits) {
     const std::uint64_t base = kFirstWindow + proposals_++ * kWindowBytes;
     if (!reserveAddresses(base, kWindowBytes)) continue;

@@ -52,6 +52,10 @@ class AddressSpace {
   using Range = RangeMap<Block>::Range;
   static constexpr std::size_t kWindowBytes = 64 * kGiB;
 
+  AddressSpace() = default;
+  AddressSpace(const AddressSpace&) = delete;
+  ~AddressSpace() { releaseWindow(); }
+
   // Reserves the next candidate for the window, releasing the last. Empty when none is left.
   std::optional<std::uint64_t> proposeWindow();
   bool inWindow(std::uint64_t address) const { return address - window_ < kWindowBytes; }
@@ -93,6 +97,7 @@ class AddressSpace {
   std::uint64_t deviceAddressOf(std::uint64_t address) const { return across(address, Block::Kind::kRegistered); }
 
  private:
+  void releaseWindow();
   void releasePinned(const Range& range);
   std::uint64_t across(std::uint64_t address, Block::Kind from) const;
 

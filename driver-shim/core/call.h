@@ -80,8 +80,14 @@ class Call {
   // For a call that CUDA forbids while some captures are open, and that spoils them if it is tried.
   CUresult checkUnsafeCall() { return client().captures.empty() ? CUDA_SUCCESS : refuseDuringCapture(); }
 
+  // After the call has failed: whether that was for want of memory, of which there may now be more.
+  bool madeRoom() { return lackedMemory && client().kept.relieve(*this); }
+
   unsigned roundTrips = 0;
-  bool waits = false;  // Its requests follow all others in their context, and wait for the driver's verdict.
+  bool loneUpload = false;    // As in Stream.
+  bool unproven = false;      // The driver may refuse its requests, so they wait for its verdict.
+  bool lackedMemory = false;  // The driver said so of its last request.
+  bool waits = false;         // Its requests follow all others in their context, and wait for the driver's verdict.
 
  private:
   CUresult refuseDuringCapture();

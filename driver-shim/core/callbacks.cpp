@@ -96,12 +96,11 @@ void Callbacks::runNext(Call& call) {
 void Callbacks::run(Call& call) {
   Client& client = call.client();
   Callbacks& self = client.callbacks;
-  const auto expected = [&] { return client.waitsForHost() || self.count(Callback::Kind::kUpload) > 0; };
   while (!client.session.lost()) {
     if (!self.due_.empty()) {
       self.runNext(call);
-    } else if (expected()) {
-      client.session.await(call.lock(), [&] { return !self.due_.empty() || !expected(); });
+    } else if (client.answersCallbacks()) {
+      client.session.await(call.lock(), [&] { return !self.due_.empty() || !client.answersCallbacks(); });
     } else {
       self.thread_.wanted.wait(call.lock());
     }

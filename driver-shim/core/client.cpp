@@ -38,6 +38,7 @@ void Client::markOpen(const Ref<Context>& context) {
 void Client::markClosed(Context& context) {
   eraseChildren(context.id);
   memory.removeOwnedBy(context.id);
+  kept.forgetContext(context.id);
   callbacks.removeOwnedBy(context.id);
   std::erase_if(openContexts, [&](const Ref<Context>& each) { return each.get() == &context; });
   std::erase_if(captures,
@@ -49,6 +50,11 @@ void Client::markClosed(Context& context) {
   context.sticky = CUDA_SUCCESS;
   context.failures.clear();
   context.entangled = false;
+}
+
+void Client::removeBlock(const AddressSpace::Range& range) {
+  if (const auto pool = pools.find(range.value.pool); pool != pools.end()) pool->second.used -= range.size;
+  memory.remove(range);
 }
 
 std::multimap<Id, Effect>& Client::effectsOf(Id part) {

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "driver-shim/core/callbacks.h"
+#include "driver-shim/core/kept_blocks.h"
 #include "driver-shim/core/mirrors.h"
 #include "driver-shim/core/session.h"
 #include "transport/wire/object_table.h"
@@ -23,6 +24,14 @@ struct Device {
   }
 };
 
+// The driver counts kept blocks as used, so once there have been some, only we know the most that the program has used.
+struct Pool {
+  CUdevice device = 0;
+  std::uint64_t releaseThreshold = 0;
+  std::uint64_t used = 0, mostUsed = 0;
+  bool hasKept = false;
+};
+
 // All that one process knows of its GPUs on one host.
 class Client final : private Session::Listener {
  public:
@@ -32,6 +41,8 @@ class Client final : private Session::Listener {
     if (ordinal < 0 || static_cast<std::size_t>(ordinal) >= devices.size()) return CUDA_ERROR_INVALID_DEVICE;
     return &devices[ordinal];
   }
+
+  Id nextId();
 
   // An object that has its id, but that no look-up finds until it is added.
   template <typename Handle>
@@ -85,6 +96,9 @@ class Client final : private Session::Listener {
   void markOpen(const Ref<Context>& context);
   void markClosed(Context& context);
 
+  // Takes a block that the program has freed out of its address space.
+  void removeBlock(const AddressSpace::Range& range);
+
   void erase(Id id) { objects_.erase(id); }
   void eraseChildren(Id id) { objects_.eraseChildren(id); }
   Id ownerOf(Id id) const { return objects_.ownerOf(id); }
@@ -96,6 +110,7 @@ class Client final : private Session::Listener {
 
   // Whether unfinished work may be waiting for the program, which may yet write memory that later work reads.
   bool waitsForHost() const { return callbacks.count(Callback::Kind::kHostFunction) > 0 || mirrors.waitsForHost(); }
+  bool answersCallbacks() const { return waitsForHost() || callbacks.count(Callback::Kind::kUpload) > 0; }
   bool anyBusy() const;
   void entangle(std::initializer_list<CUcontext> handles);
 
@@ -104,6 +119,7 @@ class Client final : private Session::Listener {
 
   Session session;
   AddressSpace memory;
+  KeptBlocks kept;
   Mirrors mirrors;
   Callbacks callbacks;
   Helper service{runService};
@@ -112,11 +128,14 @@ class Client final : private Session::Listener {
   unsigned capturesWaiting = 0, capturesBeginning = 0;
   unsigned waitsOfOurOwn = 0;  // Synchronisations that the program did not ask for, which no capture may overtake.
   std::map<const void*, Id> deviceGraphs;
-  std::map<Id, CUdevice> poolDevices;
+  std::map<Id, Pool> pools;  // Other than imported ones.
   std::vector<Device> devices;
   int driverVersion = 0;
+  CUresult failureToInitialize = CUDA_SUCCESS;
   std::vector<bool> hostCalls;  // By id: whether the host can run it.
   bool launchBlocking = false;
+  Id lastLibrary = 0;
+  bool wantsModules = false;  // It asked for the module of the last library that it loaded, as CUDA 12's runtime does.
   bool sharesMemory = false;  // With another process, which may look at it as soon as a blocking copy returns.
 
   StringMap<std::string> answers;  // Those that no setting changes.
@@ -127,7 +146,6 @@ class Client final : private Session::Listener {
   unsigned sharedFor = 0;
 
  private:
-  Id nextId();
   void reportCollision();
   void queuedCallFailed(const wire::NoticeHeader& failure) override;
   void eventCompleted(wire::Completion completion, std::uint64_t bulkPosition) override;

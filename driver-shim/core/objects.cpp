@@ -2,6 +2,14 @@
 
 namespace fargpu::shim {
 
+bool Code::prove(const std::string& shape, std::uint64_t asked) {
+  constexpr std::size_t kMaxProvenShapes = 4096;
+  if (revision != asked) return false;
+  if (provenShapes.size() >= kMaxProvenShapes) provenShapes.clear();
+  provenShapes.insert(shape);
+  return true;
+}
+
 void Context::settle(const Stream* stream, std::uint64_t ticket) {
   std::erase_if(busyStreams, [&](const Ref<Stream>& each) {
     each->busy = (stream != nullptr && stream != each.get()) || each->lastTicket > ticket;

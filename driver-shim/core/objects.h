@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
@@ -92,6 +93,7 @@ struct Stream : Object {
   int priority = 0;
   std::uint64_t lastTicket = 0;  // Of the last request queued on it.
   bool busy = false;             // Whether it may have work that we have not seen finish.
+  bool hasLoneUpload = false;    // All its work is one upload from pageable memory, which found the context idle.
   std::unique_ptr<StreamToken> token;
 
   Ref<Capture> lastCapture;
@@ -128,6 +130,7 @@ struct Context : Object {
     Id stream;
     CUresult result;
   };
+  using Operation = std::array<std::uint64_t, 3>;  // On a value in memory: the function, its flags and the block.
 
   CUdevice device = 0;
   unsigned flags = 0;
@@ -142,6 +145,7 @@ struct Context : Object {
   unsigned revision = 0;     // Counts the changes that outdate cached answers.
   Ref<Stream> legacyStream;  // Null unless it is open on the worker.
   std::map<void*, StoredValue> storage;
+  std::set<Operation> provenOperations;
   std::vector<Ref<Mirror>> arenas;  // Of small managed blocks.
 
   CUresult sticky = CUDA_SUCCESS;
@@ -181,6 +185,7 @@ struct Code {
   struct Parameter {
     std::uint32_t offset, size;
   };
+  using PlainShape = std::array<std::uint32_t, 8>;  // Of a launch, without its attributes.
   struct Setting {
     Id target;
     CUdevice device;
@@ -194,9 +199,13 @@ struct Code {
   std::size_t argumentBytes = 0;
 
   std::map<int, Setting> settings;  // The last of each kind.
-  std::uint64_t revision = 0;       // Counts changes of settings, each of which empties the next two.
+  std::uint64_t revision = 0;       // Counts changes of settings, each of which empties the next three.
   StringMap<std::string> answers;
-  std::unordered_set<std::string, StringHash, std::equal_to<>> provenLaunches;
+  std::unordered_set<std::string, StringHash, std::equal_to<>> provenShapes;  // Of launches and nodes.
+  PlainShape lastProven{};
+
+  // Notes that the driver has accepted a shape, unless a setting has changed since the revision `asked`.
+  bool prove(const std::string& shape, std::uint64_t asked);
 };
 
 // A module or a library.
@@ -205,6 +214,8 @@ struct Module : Object {
   StringMap<Id> functions;
   std::map<Id, Id> modules;  // Of a library, by context.
   Id library = 0;            // Of a module that came from one.
+  std::size_t asked = 0;     // How many of its functions the program has asked for.
+  std::size_t listed = 0;    // How far the worker has looked ahead.
 };
 
 // A function or a kernel.
@@ -212,6 +223,7 @@ struct Function : Object {
   Ref<Code> code;
   Id parent = 0;
   std::map<Id, Id> functions;  // Of a kernel, by context.
+  bool asked = false;
 };
 
 struct GreenContext : Object {

@@ -7,6 +7,13 @@
 
 namespace fargpu::shim {
 
+// What the host's driver is given of the program's environment.
+struct DriverSettings {
+  std::optional<std::string> visibleDevices;
+  std::vector<std::string> variables;
+  bool operator==(const DriverSettings&) const = default;
+};
+
 // The shim's one global. It is never destroyed, because programs call CUDA from their own exit handlers.
 struct Process {
   static Process& get();
@@ -17,6 +24,7 @@ struct Process {
   std::unique_ptr<Client> client;
   std::optional<CUresult> connected, initialized;
   std::string whyNotConnected;
+  DriverSettings greetedWith;
   bool forkedAfterInit = false;
   std::atomic<bool> exiting = false;
   Observer observer;

@@ -74,8 +74,7 @@ CUresult Request::send() {
   if (!urgent) {
     const void* previous = std::exchange(client.lastCaller, &call_.thread());
     if (previous != nullptr && previous != client.lastCaller) client.sharedFor = kSharedRequests;
-    const bool answersCallbacks = client.waitsForHost() || client.callbacks.count(Callback::Kind::kUpload) > 0;
-    if (client.sharedFor > 0 || answersCallbacks) header_.flags |= Header::kShared;
+    if (client.sharedFor > 0 || client.answersCallbacks()) header_.flags |= Header::kShared;
     if (client.sharedFor > 0) --client.sharedFor;
     if (context_ && !waited) context_->lastTicket = ticket_;
   }
@@ -101,6 +100,7 @@ CUresult Request::send() {
 void Request::noteWork(std::uint64_t ticket) {
   if (!stream_ || !addsWork_ || header_.has(Header::kObserves)) return;
   stream_->lastTicket = ticket;
+  stream_->hasLoneUpload = call_.loneUpload && (!stream_->busy || stream_->hasLoneUpload);
   if (!std::exchange(stream_->busy, true)) context_->busyStreams.push_back(stream_);
 }
 
@@ -109,7 +109,7 @@ void Request::noteWork(std::uint64_t ticket) {
 bool Request::needsVerdict() const {
   const Client& client = call_.client();
   if (header_.has(Header::kUrgent)) return false;
-  if (fenced_ || client.launchBlocking || session_.congested()) return true;
+  if (fenced_ || call_.unproven || client.launchBlocking || session_.congested()) return true;
   if (client.captures.empty() || !stream_) return false;
   return stream_->id == 0 || (stream_->capture() != nullptr && stream_->capture()->doubtful);
 }
@@ -144,6 +144,7 @@ CUresult Request::ask() {
   const auto result = static_cast<CUresult>(reply_.header.result);
   if (observes && result == CUDA_SUCCESS && session_.downloads().pending(ticket()))
     throw wire::Malformed("a download is short");
+  call_.lackedMemory = result == CUDA_ERROR_OUT_OF_MEMORY && !observes;
   if (!context_) return result;
   call_.client().noteResult(*context_, result);
   if (result != CUDA_SUCCESS || !observes) return result;

@@ -15,6 +15,9 @@ class Request {
     return encoder_.emplace(session_.scratch()).init<Message>();
   }
 
+  // In place of a message. The bytes must last until it is sent.
+  void setBody(Bytes body) { plainBody_ = body; }
+
   // Each orders the request after others that use the object, runs it in the object's context, and returns its id.
   Id uses(const Ref<Stream>& stream);
   Id uses(const Ref<Function>& function);
@@ -53,7 +56,7 @@ class Request {
 
  private:
   Id usesObject(const Object& object);
-  Bytes encoded() { return encoder_ ? encoder_->bytes() : Bytes{}; }
+  Bytes encoded() { return encoder_ ? encoder_->bytes() : plainBody_; }
   bool needsVerdict() const;
   CUresult send();
   CUresult awaitReply();
@@ -61,7 +64,7 @@ class Request {
 
   Call& call_;
   Session& session_;
-  Bytes payload_;
+  Bytes payload_, plainBody_;
   CUresult status_;
   std::uint64_t ticket_;
   wire::RequestHeader header_;

@@ -236,7 +236,10 @@ CUresult copy(Call& call, Place to, Place from, Shape shape, CUstream handle, Re
                        return download(call, stream, into, rows, part);
                      });
   };
-  return effects.empty() ? send() : throughMirrors(call, stream, handle, std::move(effects), when, send);
+  if (!effects.empty()) return throughMirrors(call, stream, handle, std::move(effects), when, send);
+
+  call.loneUpload = source == Home::kPageable && !from.readInOrder && stream->context->idle();
+  return send();
 }
 
 CUresult fill(Call& call, wire::Rows rows, std::uint32_t value, unsigned elementSize, CUstream handle, Return when) {

@@ -36,6 +36,7 @@ void runService(Call& call) {
     call.unlocked(
         [] { std::this_thread::sleep_for(1ms); });  // Most programs wait for their work themselves, and sooner.
     session.readNotices();
+    client.kept.sweep(call);
     const std::optional<Clock::duration> nextTick = mirrors.tick(call);
 
     const auto deadline = Clock::now() + nextTick.value_or(Endpoint::kLongestSleep);
@@ -46,6 +47,8 @@ void runService(Call& call) {
       client.service.wanted.wait_until(call.lock(), deadline);
     } else if (client.callbacks.anyStanding()) {
       client.service.wanted.wait_for(call.lock(), 20ms);
+    } else if (client.kept.watched()) {
+      client.service.wanted.wait_for(call.lock(), 250ms);
     } else {
       client.service.wanted.wait(call.lock());
     }

@@ -21,7 +21,7 @@ class Helper {
   bool started_ = false;
 };
 
-// Reads downloads and keeps mirrors alike while no thread of the program is in a call.
+// Reads downloads, keeps mirrors alike and returns unused blocks while no thread of the program is in a call.
 void runService(Call& call);
 
 }  // namespace fargpu::shim

@@ -38,6 +38,7 @@ CUresult enter(Entry entry, CUresult (*body)(Call&, Args...), std::type_identity
     const auto started = observer.active() ? Clock::now() : Clock::time_point{};
     CUresult result = call.admit();
     if (result == CUDA_SUCCESS) result = body(call, args...);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY && call.madeRoom()) result = body(call, args...);
     if (observer.active() && entry.function != 0) {
       const std::array<std::uint64_t, sizeof...(Args)> arguments{traced(args)...};
       observer.record({entry.function, arguments, result, call.roundTrips, Clock::now() - started});

@@ -70,6 +70,7 @@ CUresult enterCapture(Call& call, const std::function<CUresult()>& enter) {
     --client.capturesBeginning;
     client.session.notify();
   });
+  client.kept.releaseAll(call);  // A capturing stream could not free them.
   return enter();
 }
 

@@ -50,6 +50,10 @@ CUresult close(Call& call, const Ref<Context>& context) {
     dropMirrorsOf(call, context->id);
   }
 
+  // A pool's memory outlasts the context.
+  call.client().kept.release(call,
+                             [&](const KeptBlocks::Kept& each) { return each.stream && each.context == context; });
+
   Request request(call, wire::Message::CLOSE_CONTEXT);
   request.uses(context);
   request.barrier();

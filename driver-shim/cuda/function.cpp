@@ -1,3 +1,5 @@
+#include "driver-shim/cuda/function.h"
+
 #include "api/entries.h"
 #include "driver-shim/core/request.h"
 
@@ -6,7 +8,7 @@ namespace {
 
 constexpr int kCacheConfig = -1;  // Kept among a kernel's attributes.
 
-void takeLayout(Code& code, wire::FindFunctionResult::Reader layout) {
+void takeLayout(Code& code, wire::Layout::Reader layout) {
   const auto offsets = layout.getOffsets(), sizes = layout.getSizes();
   if (offsets.size() != sizes.size()) throw wire::Malformed("a kernel's parameters do not add up");
   std::vector<Code::Parameter> parameters;
@@ -19,10 +21,25 @@ void takeLayout(Code& code, wire::FindFunctionResult::Reader layout) {
   code.parameters = std::move(parameters);
 }
 
+const Ref<Code>& codeIn(Module& module, const char* name) {
+  Ref<Code>& code = (*module.code)[name];
+  if (!code) code = std::make_shared<Code>(Code{.name = name});
+  return code;
+}
+
+// Finding a function may load it, so the worker looks ahead only in a module that is much used, and by no more than
+// twice as many as the program has asked for.
+std::size_t dueAhead(const Module& module) {
+  constexpr std::size_t kMuchUsed = 16;
+  return module.asked < kMuchUsed
+             ? 0
+             : std::min(3 * module.asked - std::min(3 * module.asked, module.listed), wire::kMaxFoundAhead);
+}
+
 // `known` remembers the answer, so that the same question gives the same handle.
 template <typename Handle>
 CUresult findFunction(Call& call, Handle* handle, Id& known, Id parent, const Ref<Context>& context,
-                      const Ref<Code>& code) {
+                      const Ref<Code>& code, Module* module = nullptr) {
   Client& client = call.client();
   if (!client.find<Handle>(known)) {
     const Ref<Function> function = client.make<Handle>(context);
@@ -33,11 +50,16 @@ CUresult findFunction(Call& call, Handle* handle, Id& known, Id parent, const Re
     body.setId(request.changes(*function));
     body.setParent(parent);
     body.setName(code->name);
+    LookAhead ahead;
+    if (module != nullptr && dueAhead(*module) > 0) ahead.ask(client, *module, body.initAhead(), dueAhead(*module));
     FARGPU_CHECK(request.ask());
-    takeLayout(*code, request.reply<wire::FindFunctionResult>());
+    const auto reply = request.reply<wire::FindFunctionResult>();
+    takeLayout(*code, reply.getLayout());
     FARGPU_CHECK(client.add(function, parent));
     if (!client.find<Handle>(known)) known = function->id;  // Another thread may have come first.
+    if (module != nullptr) ahead.take(client, *module, reply.getAhead());
   }
+  if (module != nullptr && !std::exchange(client.find<Handle>(known)->asked, true)) ++module->asked;
   return store(handle, handleOf<Handle>(known));
 }
 
@@ -55,9 +77,7 @@ CUresult findByName(Call& call, Handle* handle, Module& module, const char* name
                        "its kernels and the CPU signal each other within blocks of host memory. Use "
                        "another backend, such as PyTorch's gloo");
   }
-  Ref<Code>& code = (*module.code)[name];
-  if (!code) code = std::make_shared<Code>(Code{.name = name});
-  return findFunction(call, handle, module.functions[name], module.id, module.context, code);
+  return findFunction(call, handle, module.functions[name], module.id, module.context, codeIn(module, name), &module);
 }
 
 template <typename Handle, typename Parent>
@@ -89,7 +109,8 @@ CUresult change(Call& call, CUfunction handle, int kind, int value, CUdevice dev
   if (result == CUDA_SUCCESS && code.revision == revision) code.settings[kind] = setting;
   ++code.revision;
   code.answers.clear();
-  code.provenLaunches.clear();
+  code.provenShapes.clear();
+  code.lastProven = {};
   return result;
 }
 
@@ -120,6 +141,25 @@ CUresult searchBlockSizes(Call& call, int* minGridSize, int* blockSize, CUfuncti
 }
 
 }  // namespace
+
+void LookAhead::ask(Client& client, Module& module, wire::FindAhead::Builder request, std::size_t count) {
+  request.setSkip(module.listed);
+  module.listed += count;
+  auto ids = request.initIds(count);
+  for (unsigned i = 0; i < count; ++i) ids.set(i, *ids_.insert(client.nextId()).first);
+}
+
+void LookAhead::take(Client& client, Module& module, wire::FoundAhead::Reader reply) const {
+  for (const auto found : reply.getFunctions()) {
+    if (!ids_.contains(found.getId())) throw wire::Malformed("a function has an id that we did not offer");
+    const ObjectKind kind = module.kind == ObjectKind::kLibrary ? ObjectKind::kKernel : ObjectKind::kFunction;
+    const auto function = std::make_shared<Function>(
+        Function{{found.getId(), kind, module.context}, codeIn(module, found.getName().cStr()), module.id});
+    takeLayout(*function->code, found.getLayout());
+    Id& known = module.functions[function->code->name];
+    if (client.add(function, module.id) == CUDA_SUCCESS && !client.find<CUfunction>(known)) known = function->id;
+  }
+}
 
 CUresult front::cuModuleGetFunction(Call& call, CUfunction* hfunc, CUmodule hmod, const char* name) {
   FARGPU_LET(module, call.find(hmod));

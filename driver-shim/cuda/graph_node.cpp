@@ -13,6 +13,7 @@ struct PackedNode {
   std::vector<std::byte> array;
   bool asBuffer = false;
   std::vector<Effect> effects;
+  Ref<Code> code;
   std::vector<std::uint64_t> kernelShape;  // All that decides whether the driver accepts a kernel's parameters.
 
   void setArray(Bytes bytes) { array.assign(bytes.begin(), bytes.end()); }
@@ -33,6 +34,7 @@ CUresult packKernel(Call& call, PackedNode& packed, CUDA_KERNEL_NODE_PARAMS_v3& 
                                          std::exchange(kernel.extra, nullptr)));
   packed.setArray(arguments.bytes);
   packed.asBuffer = arguments.asBuffer;
+  packed.code = function->code;
   if (const Ref<Context> context = call.currentContext()) {
     packed.kernelShape = {function->id,          function->code->revision, idOf(kernel.ctx), context->id,
                           context->revision,     kernel.gridDimX,          kernel.gridDimY,  kernel.gridDimZ,
@@ -114,6 +116,17 @@ CUresult takeNodeResults(Call& call, CUgraphNode handle, CUgraphNodeParams& give
   return CUDA_SUCCESS;
 }
 
+// Whether the graph will take any node that is sound in itself: it is no other's child, and has each dependency once.
+bool hasPlaceFor(Client& client, const NodeTarget& target) {
+  std::set<Id> seen;
+  const auto belongs = [&](CUgraphNode each) {
+    const auto id = static_cast<Id>(reinterpret_cast<std::uintptr_t>(each));
+    return client.ownerOf(id) == target.graph && seen.insert(id).second;
+  };
+  return client.find<CUgraph>(target.graph) && client.ownerOf(target.graph) == 0 && target.edges.empty() &&
+         client.captures.empty() && !client.launchBlocking && std::ranges::all_of(target.dependencies, belongs);
+}
+
 CuResult<CUgraphNode> setNode(Call& call, const NodeTarget& target, CUgraphNodeParams& given) {
   Client& client = call.client();
   CUgraphNodeParams node = given;
@@ -132,6 +145,23 @@ CuResult<CUgraphNode> setNode(Call& call, const NodeTarget& target, CUgraphNodeP
   parameters.setRecord(dataOf(record));
   parameters.setArray(dataOf(packed.array));
   parameters.setAsBuffer(packed.asBuffer);
+
+  // Such a node cannot be refused, so we number it. It is urgent since it needs no earlier work, and later calls need
+  // it.
+  const std::string shape(reinterpret_cast<const char*>(packed.kernelShape.data()),
+                          std::span(packed.kernelShape).size_bytes());
+  const std::uint64_t revision = packed.code ? packed.code->revision : 0;
+  const bool addsKernel = target.graph != 0 && !shape.empty();
+  if (const auto context = call.context();
+      addsKernel && context && packed.code->provenShapes.contains(shape) && hasPlaceFor(client, target)) {
+    const Ref<GraphPart> added = client.make<CUgraphNode>();
+    body.setNode(added->id);
+    request.uses(*context);
+    request.urgent();
+    FARGPU_CHECK(request.queue());
+    FARGPU_CHECK(client.add(added, target.graph));
+    return handleOf<CUgraphNode>(added->id);
+  }
   request.barrierForEveryContext();
 
   // XLA gives an executable's kernels new arguments at every step. A change of nothing else cannot be refused.
@@ -141,6 +171,7 @@ CuResult<CUgraphNode> setNode(Call& call, const NodeTarget& target, CUgraphNodeP
     return handleOf<CUgraphNode>(target.node);
   }
   FARGPU_CHECK(request.ask());
+  if (addsKernel) packed.code->prove(shape, revision);
   if (executable) executable->kernelShapes[target.node] = std::move(packed.kernelShape);
 
   const auto reply = request.reply<wire::SetNodeResult>();

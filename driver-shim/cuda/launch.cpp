@@ -7,8 +7,6 @@
 namespace fargpu::shim {
 namespace {
 
-constexpr std::size_t kMaxProvenLaunches = 4096;  // For each kernel.
-
 CuResult<Arguments> fromBuffer(void** extra) {
   const void* buffer = nullptr;
   const std::size_t* size = nullptr;
@@ -33,7 +31,14 @@ CuResult<Arguments> collect(Call& call, const Code& code, void** kernelParams, v
   packed.assign(code.argumentBytes, {});
   for (std::size_t i = 0; i < code.parameters.size(); ++i) {
     if (kernelParams[i] == nullptr) return CUDA_ERROR_INVALID_VALUE;
-    copyBytes(packed.data() + code.parameters[i].offset, bytesAt(kernelParams[i], code.parameters[i].size));
+    const auto [offset, size] = code.parameters[i];
+    if (size == 8) {  // These two become plain moves.
+      std::memcpy(packed.data() + offset, kernelParams[i], 8);
+    } else if (size == 4) {
+      std::memcpy(packed.data() + offset, kernelParams[i], 4);
+    } else {
+      copyBytes(packed.data() + offset, bytesAt(kernelParams[i], size));
+    }
   }
   return Arguments{packed};
 }
@@ -82,12 +87,11 @@ CUresult checkGrid(const Device& device, const CUlaunchConfig& config) {
 }
 
 // All that decides whether the driver accepts a launch. The grid counts only as far as an attribute constrains it.
-void describeShape(std::string& shape, const Function& function, const Context& context, const CUlaunchConfig& config,
-                   const Arguments& arguments, std::span<const CUlaunchAttribute> attributes) {
+void describeShape(std::string& shape, const Code::PlainShape& plain, const CUlaunchConfig& config,
+                   std::span<const CUlaunchAttribute> attributes) {
   const auto append = [&](const auto& value) { shape.append(reinterpret_cast<const char*>(&value), sizeof value); };
   shape.clear();
-  append(std::array{function.id, context.id, context.revision, config.blockDimX, config.blockDimY, config.blockDimZ,
-                    config.sharedMemBytes, static_cast<unsigned>(arguments.bytes.size())});
+  append(plain);
   for (const CUlaunchAttribute& attribute : attributes) {
     append(attribute);
     std::array grid{config.gridDimX, config.gridDimY, config.gridDimZ};
@@ -145,7 +149,7 @@ CUresult askOfClusters(Call& call, int* answer, CUfunction handle, const CUlaunc
 
 CuResult<Arguments> collectArguments(Call& call, const Code& code, void** kernelParams, void** extra) {
   FARGPU_LET(arguments, collect(call, code, kernelParams, extra));
-  FARGPU_CHECK(call.client().mirrors.expose(call, arguments.bytes));
+  if (call.client().memory.hasPinned()) FARGPU_CHECK(call.client().mirrors.expose(call, arguments.bytes));
   return arguments;
 }
 
@@ -164,21 +168,33 @@ CUresult front::cuLaunchKernelEx(Call& call, const CUlaunchConfig* config, CUfun
   noteEvents(call, *stream, *config);
   if (stream->capture() == nullptr) FARGPU_CHECK(call.client().mirrors.beforeWork(call));
 
-  Request request(call, wire::Message::LAUNCH, arguments.bytes);
-  auto body = request.body<wire::Launch>();
+  const wire::PlainLaunch plain{function->id,
+                                {config->gridDimX, config->gridDimY, config->gridDimZ},
+                                {config->blockDimX, config->blockDimY, config->blockDimZ},
+                                config->sharedMemBytes,
+                                arguments.asBuffer};
+  const bool isPlain = attributes.empty() && plain.sharedBytes == config->sharedMemBytes;
+  Request request(call, isPlain ? wire::Message::PLAIN_LAUNCH : wire::Message::LAUNCH, arguments.bytes);
   request.uses(stream);
-  describeLaunch(body, *function, *config, attributes);
-  body.setAsBuffer(arguments.asBuffer);
+  if (isPlain) {
+    request.setBody(bytesOf(plain));
+  } else {
+    auto body = request.body<wire::Launch>();
+    describeLaunch(body, *function, *config, attributes);
+    body.setAsBuffer(arguments.asBuffer);
+  }
 
-  std::string& shape = call.thread().launchShape;
-  describeShape(shape, *function, context, *config, arguments, attributes);
-  if (code.provenLaunches.contains(shape)) {
+  const Code::PlainShape plainShape{
+      function->id,      context.id,        context.revision,       config->blockDimX,
+      config->blockDimY, config->blockDimZ, config->sharedMemBytes, static_cast<unsigned>(arguments.bytes.size())};
+  if (isPlain && code.lastProven == plainShape) {
     FARGPU_CHECK(request.queue());
   } else {
+    std::string& shape = call.thread().launchShape;
+    describeShape(shape, plainShape, *config, attributes);
     const std::uint64_t revision = code.revision;
-    FARGPU_CHECK(request.ask());
-    if (code.provenLaunches.size() >= kMaxProvenLaunches) code.provenLaunches.clear();
-    if (code.revision == revision) code.provenLaunches.insert(shape);
+    FARGPU_CHECK(code.provenShapes.contains(shape) ? request.queue() : request.ask());
+    if (code.prove(shape, revision) && isPlain) code.lastProven = plainShape;
   }
   return call.client().launchBlocking && stream->capture() == nullptr ? awaitStream(call, config->hStream)
                                                                       : CUDA_SUCCESS;

@@ -43,6 +43,11 @@ CuResult<Allocation> allocate(Call& call, std::size_t size, std::size_t rows, un
   FARGPU_LET(context, call.context());
   FARGPU_CHECK(call.checkUnsafeCall());
   AddressSpace& memory = call.client().memory;
+  const Block block{.context = context->ownerId(), .device = context->device};
+  if (const auto kept = rows == 0 ? call.client().kept.take(call, block.context, size, nullptr) : std::nullopt) {
+    memory.add(*kept, size, block);
+    return Allocation{*kept, size};
+  }
   std::vector<CUdeviceptr> held;
   const auto release = [&] {
     for (const CUdeviceptr address : held) giveBack(call, context, address);
@@ -51,7 +56,7 @@ CuResult<Allocation> allocate(Call& call, std::size_t size, std::size_t rows, un
     const CuResult<Allocation> made = askForMemory(call, size, rows, elementSize);
     const std::size_t bytes = made && rows != 0 ? made->pitch * rows : size;
     if (!made || memory.reserve(made->address, bytes)) {
-      if (made) memory.add(made->address, bytes, {.context = context->ownerId(), .device = context->device});
+      if (made) memory.add(made->address, bytes, block);
       release();
       return made;
     }
@@ -90,16 +95,34 @@ CUresult front::cuMemFree_v2(Call& call, CUdeviceptr dptr) {
   if (kind != kGraph && ((kind != kDevice && kind != kPooled) || range->base != dptr)) return CUDA_ERROR_INVALID_VALUE;
   FARGPU_LET(context, call.context(handleOf<CUcontext>(range->value.context)));
   call.waits = kind == kGraph;  // Only the driver knows whether a launch has left it allocated.
-  if (kind != kGraph) memory.remove(*range);
-  return giveBack(call, context, dptr);
+  if (kind == kGraph) return giveBack(call, context, dptr);
+
+  Client& client = call.client();
+  const AddressSpace::Range block = *range;
+  client.removeBlock(*range);
+  if (kind == kPooled || !client.kept.wants(call, block, *context)) return giveBack(call, context, dptr);
+  const unsigned long long opening = context->serial;
+  const auto synchronize = [&](bool whole) {
+    return whole ? cuCtxSynchronize_v2(call, handleOf<CUcontext>(context->id)) : CUDA_SUCCESS;
+  };
+  const CUresult finished = context->idle() ? CUDA_SUCCESS : waitUnasked(call, synchronize);
+  if (!context->open() || context->serial != opening) return finished;  // Another thread has closed it meanwhile.
+  if (finished != CUDA_SUCCESS || !context->idle()) {
+    const CUresult freed = giveBack(call, context, dptr);
+    return finished != CUDA_SUCCESS ? finished : freed;
+  }
+  client.kept.keep(call, {context->id, dptr, block.size, context});
+  return CUDA_SUCCESS;
 }
 
 CUresult front::cuMemGetInfo_v2(Call& call, size_t* free, size_t* total) {
-  FARGPU_TRY(call.context());
+  FARGPU_LET(context, call.context());
+  KeptBlocks& kept = call.client().kept;
+  kept.releaseAll(call);
   Request request(call, wire::Message::MEMORY_INFO);
   FARGPU_CHECK(request.ask());
   const auto reply = request.reply<wire::MemoryInfoResult>();
-  storeIfWanted(free, reply.getFree());
+  storeIfWanted(free, reply.getFree() + kept.plainBytesOn(context->device));
   storeIfWanted(total, reply.getTotal());
   return CUDA_SUCCESS;
 }

@@ -1,5 +1,6 @@
 #include "api/entries.h"
 #include "driver-shim/core/request.h"
+#include "driver-shim/cuda/function.h"
 #include "driver-shim/cuda/jit_options.h"
 #include "driver-shim/cuda/managed.h"
 #include "transport/wire/module_image.h"
@@ -8,6 +9,9 @@ namespace fargpu::shim {
 namespace {
 
 constexpr std::size_t kMaxLinkInputs = 65536;
+
+// The kernels of an image this small are found as it is loaded.
+constexpr std::size_t kSmallImageBytes = kMiB, kFewKernels = 16;
 
 struct GivenOptions {
   unsigned count = 0;
@@ -46,6 +50,13 @@ CuResult<Image> gather(const void* data, std::size_t limit) {
   return image;
 }
 
+Ref<Module> makeModuleOf(Client& client, const Module& library, const Ref<Context>& context) {
+  Ref<Module> module = client.make<CUmodule>(context);
+  module->code = library.code;
+  module->library = library.id;
+  return module;
+}
+
 template <typename Handle>
 CUresult load(Call& call, Handle* handle, const void* data, const GivenOptions& given,
               std::size_t limit = wire::kMaxPayload) {
@@ -59,17 +70,37 @@ CUresult load(Call& call, Handle* handle, const void* data, const GivenOptions& 
   FARGPU_LET(jit, JitOptions::read(given.count, given.options, given.values));
   FARGPU_LET(image, gather(data, limit));
 
-  const Ref<Module> module = call.client().make<Handle>(context);
+  Client& client = call.client();
+  const Ref<Module> module = client.make<Handle>(context);
   Request request(call, wire::Message::LOAD, image.bytes());
   auto body = request.body<wire::Load>();
   body.setId(module->id);
   body.setLibrary(kLibrary);
   body.setLinked(!image.joined.empty());
   jit.describe(body.initOptions(jit.count()));
+
+  // A library's load waits for no kernel, but what we do ahead of the program might.
+  const auto current = call.context();
+  Ref<Module> inContext;
+  if (kLibrary && current && client.wantsModules && client.captures.empty() && !client.waitsForHost()) {
+    inContext = makeModuleOf(client, *module, *current);
+    body.setModule(inContext->id);
+  }
+  Module& searched = inContext ? *inContext : *module;
+  LookAhead ahead;
+  if (image.bytes().size() <= kSmallImageBytes && (searched.context || !client.anyBusy()))
+    ahead.ask(client, searched, body.initAhead(), kFewKernels);
+  searched.listed = 0;  // It may have more than a few.
+
   const CUresult result = request.ask();
-  jit.takeResults(request.reply<wire::LoadResult>().getOptions());
+  const auto reply = request.reply<wire::LoadResult>();
+  jit.takeResults(reply.getOptions());
   FARGPU_CHECK(result);
-  FARGPU_CHECK(call.client().add(module));
+  FARGPU_CHECK(client.add(module));
+  if (inContext && reply.getGotModule() && client.add(inContext, module->id) == CUDA_SUCCESS)
+    module->modules[inContext->context->id] = inContext->id;
+  ahead.take(client, searched, reply.getAhead());
+  if (kLibrary) client.lastLibrary = module->id, client.wantsModules = false;
   return store(handle, handleOf<Handle>(module->id));
 }
 
@@ -163,11 +194,10 @@ CUresult front::cuLibraryGetModule(Call& call, CUmodule* pMod, CUlibrary library
   FARGPU_LET(context, call.context());
   FARGPU_LET(parent, call.find(library));
   Client& client = call.client();
+  client.wantsModules |= parent->id == client.lastLibrary;
   Id& known = parent->modules[context->ownerId()];
   if (!client.find<CUmodule>(known)) {
-    const Ref<Module> module = client.make<CUmodule>(context);
-    module->code = parent->code;
-    module->library = parent->id;
+    const Ref<Module> module = makeModuleOf(client, *parent, context);
     FARGPU_CHECK(remote::cuLibraryGetModule(call, *module, library));
     FARGPU_CHECK(client.add(module, parent->id));
     if (!client.find<CUmodule>(known)) known = module->id;  // Another thread may have come first.

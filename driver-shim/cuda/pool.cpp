@@ -10,18 +10,27 @@ CUresult allocateInStream(Call& call, CUdeviceptr* address, std::size_t size, Id
                           Allocate allocate) {
   FARGPU_LET(stream, call.stream(handle));
   Client& client = call.client();
-  if (stream->capture() == nullptr) FARGPU_CHECK(call.checkUnsafeCall());
-  FARGPU_CHECK(allocate());
+  const bool captured = stream->capture() != nullptr;
+  if (!captured) FARGPU_CHECK(call.checkUnsafeCall());
+  const auto kept = captured || address == nullptr ? std::nullopt : client.kept.take(call, pool, size, stream.get());
+  FARGPU_CHECK(kept ? store(address, *kept) : allocate());
   if (size == 0) return CUDA_SUCCESS;
-  const auto device = client.poolDevices.find(pool);
+  const auto known = client.pools.find(pool);
   const Capture* capture = stream->capture();
-  if (capture != nullptr) client.effectsOf(capture->graph->id).emplace(0, Effect{.needsVerdict = true});
-  client.memory.reserveAndAdd(
-      *address, size,
-      {.kind = capture != nullptr ? Block::Kind::kGraph : Block::Kind::kPooled,
-       .pool = capture != nullptr ? 0 : pool,
-       .device = device != client.poolDevices.end() ? device->second : stream->context->device});
+  if (capture != nullptr) {
+    client.effectsOf(capture->graph->id).emplace(0, Effect{.needsVerdict = true});
+  } else if (known != client.pools.end()) {
+    known->second.mostUsed = std::max(known->second.mostUsed, known->second.used += size);
+  }
+  client.memory.reserveAndAdd(*address, size,
+                              {.kind = capture != nullptr ? Block::Kind::kGraph : Block::Kind::kPooled,
+                               .pool = capture != nullptr ? 0 : pool,
+                               .device = known != client.pools.end() ? known->second.device : stream->context->device});
   return CUDA_SUCCESS;
+}
+
+void releaseKeptIn(Call& call, CUmemoryPool pool) {
+  call.client().kept.release(call, [&](const KeptBlocks::Kept& each) { return each.owner == idOf(pool); });
 }
 
 CUresult checkPoolLocation(Call& call, const CUmemLocation* location, CUmemAllocationType type) {
@@ -30,7 +39,7 @@ CUresult checkPoolLocation(Call& call, const CUmemLocation* location, CUmemAlloc
 }
 
 CUresult notePool(Call& call, CUresult result, const CUmemoryPool* pool, CUdevice device) {
-  if (result == CUDA_SUCCESS) call.client().poolDevices[idOf(*pool)] = device;
+  if (result == CUDA_SUCCESS) call.client().pools[idOf(*pool)].device = device;
   return result;
 }
 
@@ -61,8 +70,40 @@ CUresult front::cuMemFreeAsync(Call& call, CUdeviceptr dptr, CUstream hStream) {
   const Block::Kind kind = range != nullptr ? range->value.kind : kGlobal;
   if (kind != kGraph && ((kind != kDevice && kind != kPooled) || range->base != dptr)) return CUDA_ERROR_INVALID_VALUE;
   call.waits = kind == kGraph || stream->capture() != nullptr;
-  if (!call.waits) memory.remove(*range);
-  return remote::cuMemFreeAsync(call, dptr, hStream);
+  if (call.waits) return remote::cuMemFreeAsync(call, dptr, hStream);
+
+  Client& client = call.client();
+  const AddressSpace::Range block = *range;
+  client.removeBlock(*range);
+  if (kind != kPooled || !client.kept.wants(call, block, *stream->context))
+    return remote::cuMemFreeAsync(call, dptr, hStream);
+  client.pools[block.value.pool].hasKept = true;
+  client.kept.keep(call, {block.value.pool, dptr, block.size, stream->context, stream});
+  return CUDA_SUCCESS;
+}
+
+CUresult front::cuMemPoolGetAttribute(Call& call, CUmemoryPool pool, CUmemPool_attribute attr, void* value) {
+  if (attr > CU_MEMPOOL_ATTR_RELEASE_THRESHOLD) releaseKeptIn(call, pool);
+  FARGPU_CHECK(remote::cuMemPoolGetAttribute(call, pool, attr, value));
+  const auto known = call.client().pools.find(idOf(pool));
+  if (attr == CU_MEMPOOL_ATTR_USED_MEM_HIGH && known != call.client().pools.end() && known->second.hasKept)
+    copyBytes(value, bytesOf(known->second.mostUsed));
+  return CUDA_SUCCESS;
+}
+
+CUresult front::cuMemPoolSetAttribute(Call& call, CUmemoryPool pool, CUmemPool_attribute attr, void* value) {
+  releaseKeptIn(call, pool);
+  FARGPU_CHECK(remote::cuMemPoolSetAttribute(call, pool, attr, value));
+  const auto known = call.client().pools.find(idOf(pool));
+  if (known == call.client().pools.end()) return CUDA_SUCCESS;
+  if (attr == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD) known->second.releaseThreshold = loadAt<std::uint64_t>(value);
+  if (attr == CU_MEMPOOL_ATTR_USED_MEM_HIGH) known->second.mostUsed = known->second.used;
+  return CUDA_SUCCESS;
+}
+
+CUresult front::cuMemPoolTrimTo(Call& call, CUmemoryPool pool, size_t minBytesToKeep) {
+  releaseKeptIn(call, pool);
+  return remote::cuMemPoolTrimTo(call, pool, minBytesToKeep);
 }
 
 CUresult front::cuMemPoolCreate(Call& call, CUmemoryPool* pool, const CUmemPoolProps* poolProps) {
@@ -71,8 +112,9 @@ CUresult front::cuMemPoolCreate(Call& call, CUmemoryPool* pool, const CUmemPoolP
 }
 
 CUresult front::cuMemPoolDestroy(Call& call, CUmemoryPool pool) {
+  releaseKeptIn(call, pool);
   FARGPU_CHECK(remote::cuMemPoolDestroy(call, pool));
-  call.client().poolDevices.erase(idOf(pool));
+  call.client().pools.erase(idOf(pool));
   for (Device& device : call.client().devices) {
     if (device.pool == idOf(pool)) device.pool = 0;
   }

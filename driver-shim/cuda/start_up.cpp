@@ -40,20 +40,64 @@ Lock lockStartUp(Call& call) {
   return call.unlocked([&] { return Lock(call.process().startUp); });
 }
 
+Device describe(wire::InitializeResult::Device::Reader found) {
+  Device device{found.getName().cStr(), wire::fromData<CUuuid>(found.getUuid()), found.getMemory()};
+  const auto values = found.getAttributes();
+  const auto known = found.getKnown();
+  device.attributes.resize(CU_DEVICE_ATTRIBUTE_MAX);
+  for (unsigned i = 0; i < std::min<std::size_t>({values.size(), known.size(), device.attributes.size()}); ++i) {
+    if (known[i]) device.attributes[i] = values[i];
+  }
+  for (const CUdevice_attribute missing : kMissingFeatures) device.attributes[missing] = 0;
+  device.attributes[CU_DEVICE_ATTRIBUTE_MEMPOOL_SUPPORTED_HANDLE_TYPES] =
+      device.attribute(CU_DEVICE_ATTRIBUTE_MEMPOOL_SUPPORTED_HANDLE_TYPES) & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+  return device;
+}
+
+CUresult takeDevices(Client& client, wire::InitializeResult::Reader reply) {
+  for (const auto found : reply.getDevices()) {
+    Device device = describe(found);
+    device.primary = client.make<CUcontext>();
+    device.primary->device = static_cast<CUdevice>(client.devices.size());
+    device.primary->primary = true;
+    FARGPU_CHECK(client.add(device.primary));
+    client.devices.push_back(std::move(device));
+  }
+  return CUDA_SUCCESS;
+}
+
+DriverSettings currentSettings() {
+  DriverSettings settings;
+  if (const char* visible = std::getenv("CUDA_VISIBLE_DEVICES")) settings.visibleDevices = visible;
+  for (const char* name : wire::kDriverVariables) settings.variables.push_back(variable(name));
+  return settings;
+}
+
+void writeSettings(wire::Initialize::Builder out, const DriverSettings& settings) {
+  if (settings.visibleDevices) out.setVisibleDevices(*settings.visibleDevices);
+  auto variables = out.initVariables(settings.variables.size());
+  for (unsigned i = 0; i < variables.size(); ++i) variables.set(i, settings.variables[i]);
+}
+
+// The greeting also starts the driver, which saves cuInit a round trip.
 CUresult greet(Call& call) {
+  const DriverSettings& settings = call.process().greetedWith = currentSettings();
   Client& client = call.client();
   while (const auto window = client.memory.proposeWindow()) {
     Request request(call, wire::Message::HELLO);
     auto body = request.body<wire::Hello>();
     body.setWindowBase(*window);
     body.setWindowSize(AddressSpace::kWindowBytes);
+    if (settings.visibleDevices.value_or("").size() < wire::kMaxNameBytes)
+      writeSettings(body.initInitialize(), settings);
     const CUresult result = request.ask();
     if (result == CUDA_ERROR_ALREADY_MAPPED) continue;
     FARGPU_CHECK(result);
     const auto reply = request.reply<wire::HelloResult>();
     client.driverVersion = std::min(reply.getDriverVersion(), CUDA_VERSION);
     for (const bool known : reply.getCalls()) client.hostCalls.push_back(known);
-    return CUDA_SUCCESS;
+    client.failureToInitialize = static_cast<CUresult>(reply.getFailure());
+    return takeDevices(client, reply.getInitialized());
   }
   call.process().whyNotConnected =
       "cannot reserve 64 GiB of addresses for pinned memory; lift `ulimit -v`, or under AddressSanitizer set "
@@ -81,42 +125,25 @@ CUresult connect(Call& call) {
   return *process.connected;
 }
 
-Device describe(wire::InitializeResult::Device::Reader found) {
-  Device device{found.getName().cStr(), wire::fromData<CUuuid>(found.getUuid()), found.getMemory()};
-  const auto values = found.getAttributes();
-  const auto known = found.getKnown();
-  device.attributes.resize(CU_DEVICE_ATTRIBUTE_MAX);
-  for (unsigned i = 0; i < std::min<std::size_t>({values.size(), known.size(), device.attributes.size()}); ++i) {
-    if (known[i]) device.attributes[i] = values[i];
-  }
-  for (const CUdevice_attribute missing : kMissingFeatures) device.attributes[missing] = 0;
-  device.attributes[CU_DEVICE_ATTRIBUTE_MEMPOOL_SUPPORTED_HANDLE_TYPES] =
-      device.attribute(CU_DEVICE_ATTRIBUTE_MEMPOOL_SUPPORTED_HANDLE_TYPES) & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
-  return device;
-}
-
 CUresult initialize(Call& call) {
+  Process& process = call.process();
+  const DriverSettings settings = currentSettings();
+  if (process.connected == CUDA_SUCCESS && settings != process.greetedWith) {  // A driver reads them only once.
+    process.client = nullptr;
+    process.connected.reset();
+  }
   if (const CUresult result = connect(call); result != CUDA_SUCCESS) {
-    if (!call.process().whyNotConnected.empty()) log("no GPU: {}", call.process().whyNotConnected);
+    if (!process.whyNotConnected.empty()) log("no GPU: {}", process.whyNotConnected);
     return result;
   }
   Client& client = call.client();
-  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
-  if (visible != nullptr) FARGPU_CHECK(checkName(visible));
-
-  Request request(call, wire::Message::INITIALIZE);
-  auto body = request.body<wire::Initialize>();
-  if (visible != nullptr) body.setVisibleDevices(visible);
-  auto variables = body.initVariables(wire::kDriverVariables.size());
-  for (unsigned i = 0; i < variables.size(); ++i) variables.set(i, variable(wire::kDriverVariables[i]));
-  FARGPU_CHECK(request.ask());
-  for (const auto found : request.reply<wire::InitializeResult>().getDevices()) {
-    Device device = describe(found);
-    device.primary = client.make<CUcontext>();
-    device.primary->device = static_cast<CUdevice>(client.devices.size());
-    device.primary->primary = true;
-    FARGPU_CHECK(client.add(device.primary));
-    client.devices.push_back(std::move(device));
+  FARGPU_CHECK(client.failureToInitialize);
+  if (client.devices.empty()) {
+    if (settings.visibleDevices) FARGPU_CHECK(checkName(settings.visibleDevices->c_str()));
+    Request request(call, wire::Message::INITIALIZE);
+    writeSettings(request.body<wire::Initialize>(), settings);
+    FARGPU_CHECK(request.ask());
+    FARGPU_CHECK(takeDevices(client, request.reply<wire::InitializeResult>()));
   }
 
   client.launchBlocking = std::atoi(variable("CUDA_LAUNCH_BLOCKING").c_str()) != 0;

@@ -1,10 +1,13 @@
 #include "driver-shim/cuda/stream.h"
 
 #include "api/entries.h"
+#include "driver-shim/core/request.h"
 #include "driver-shim/core/transfer.h"
 
 namespace fargpu::shim {
 namespace {
+
+constexpr std::size_t kMaxProvenOperations = 4096;
 
 CUresult rereadPriority(Call& call, CUstream handle) {
   FARGPU_LET(stream, call.stream(handle));
@@ -17,6 +20,49 @@ CUresult rereadPriority(Call& call, CUstream handle) {
 CUresult waitOnValue(Call& call, CUstream handle, const std::function<CUresult()>& send) {
   FARGPU_LET(stream, call.stream(handle));
   return call.client().mirrors.during(call, stream, {{.waitsForHost = true}}, send);
+}
+
+// The driver's verdict on a memory operation depends on its kind, its flags and the sort of memory, so only the first
+// of each waits for it.
+template <typename Value, typename Send>
+CUresult operate(Call& call, CUstream handle, CUdeviceptr address, unsigned flags, Send send) {
+  FARGPU_LET(stream, call.stream(handle));
+  Context& context = *stream->context;
+  const auto* range = address % sizeof(Value) == 0 ? call.client().memory.find(address, sizeof(Value)) : nullptr;
+  const Block block = range != nullptr ? range->value : Block{.kind = Block::Kind::kImported};
+  const bool plain = block.kind == Block::Kind::kDevice && block.context == context.id;
+  const bool lasting = block.onHost() || (block.kind == Block::Kind::kPooled && block.device == context.device);
+  const Context::Operation operation{call.function(), flags, plain ? 0 : block.serial};
+  call.unproven = !(plain || lasting) || !context.provenOperations.contains(operation);
+  const CUresult result = send();
+  if (std::exchange(call.unproven, false) && result == CUDA_SUCCESS && (plain || lasting)) {
+    if (context.provenOperations.size() >= kMaxProvenOperations) context.provenOperations.clear();
+    context.provenOperations.insert(operation);
+  }
+  return result;
+}
+
+// PyTorch copies each tensor to the device with an asynchronous upload and a synchronisation. Together they are a
+// blocking upload, which has nothing to tell the program when no other work is outstanding.
+bool endsLoneUpload(const Client& client, const Stream& stream) {
+  const Context& context = *stream.context;
+  return stream.busy && stream.hasLoneUpload && context.busyStreams.size() == 1 && context.orphanTicket == 0 &&
+         !context.entangled && !context.settledByQuery && client.captures.empty() && !client.sharesMemory;
+}
+
+CUresult finishOnWorker(Call& call, const Ref<Stream>& stream) {
+  Request request(call, wire::Message::FINISH);
+  request.uses(stream);
+  request.finishesItself();
+  request.barrier();
+  if (!endsLoneUpload(call.client(), *stream)) {  // Another thread added work while this one waited for room.
+    request.observes();
+    return request.ask();
+  }
+  stream->busy = false;
+  stream->context->busyStreams.clear();
+  FARGPU_CHECK(request.queue());
+  return stream->context->takeFailure(stream.get());
 }
 
 }  // namespace
@@ -63,6 +109,7 @@ CUresult front::cuStreamDestroy_v2(Call& call, CUstream hStream) {
     if (cuStreamEndCapture(call, hStream, &unfinished) == CUDA_SUCCESS && stream->lastCapture->ownsGraph)
       cuGraphDestroy(call, unfinished);
   }
+  call.client().kept.release(call, [&](const KeptBlocks::Kept& each) { return each.stream == stream; });
   FARGPU_CHECK(remote::cuStreamDestroy_v2(call, hStream));
   Context& context = *stream->context;
   if (stream->busy) context.orphanTicket = std::max(context.orphanTicket, stream->lastTicket);
@@ -72,7 +119,8 @@ CUresult front::cuStreamDestroy_v2(Call& call, CUstream hStream) {
 
 CUresult front::cuStreamSynchronize(Call& call, CUstream hStream) {
   FARGPU_CHECK(call.checkUnsafeCall());
-  return awaitStream(call, hStream);
+  FARGPU_LET(stream, call.stream(hStream));
+  return endsLoneUpload(call.client(), *stream) ? finishOnWorker(call, stream) : awaitStream(call, hStream);
 }
 
 CUresult front::cuStreamQuery(Call& call, CUstream hStream) {
@@ -102,15 +150,20 @@ CUresult front::cuStreamWaitEvent(Call& call, CUstream hStream, CUevent hEvent, 
   return CUDA_SUCCESS;
 }
 
-CUresult front::cuStreamWaitValue32_v2(Call& call, CUstream stream, CUdeviceptr addr, cuuint32_t value,
-                                       unsigned flags) {
-  return waitOnValue(call, stream, [&] { return remote::cuStreamWaitValue32_v2(call, stream, addr, value, flags); });
-}
-
-CUresult front::cuStreamWaitValue64_v2(Call& call, CUstream stream, CUdeviceptr addr, cuuint64_t value,
-                                       unsigned flags) {
-  return waitOnValue(call, stream, [&] { return remote::cuStreamWaitValue64_v2(call, stream, addr, value, flags); });
-}
+#define FARGPU_VALUE_OPERATIONS(bits)                                                                                  \
+  CUresult front::cuStreamWriteValue##bits##_v2(Call& call, CUstream stream, CUdeviceptr addr, cuuint##bits##_t value, \
+                                                unsigned flags) {                                                      \
+    return operate<cuuint##bits##_t>(call, stream, addr, flags, [&] {                                                  \
+      return remote::cuStreamWriteValue##bits##_v2(call, stream, addr, value, flags);                                  \
+    });                                                                                                                \
+  }                                                                                                                    \
+  CUresult front::cuStreamWaitValue##bits##_v2(Call& call, CUstream stream, CUdeviceptr addr, cuuint##bits##_t value,  \
+                                               unsigned flags) {                                                       \
+    const auto send = [&] { return remote::cuStreamWaitValue##bits##_v2(call, stream, addr, value, flags); };          \
+    return waitOnValue(call, stream, [&] { return operate<cuuint##bits##_t>(call, stream, addr, flags, send); });      \
+  }
+FARGPU_VALUE_OPERATIONS(32)
+FARGPU_VALUE_OPERATIONS(64)
 
 CUresult front::cuStreamBatchMemOp_v2(Call& call, CUstream stream, unsigned count, CUstreamBatchMemOpParams* paramArray,
                                       unsigned flags) {

@@ -65,6 +65,10 @@ CASE("cuLinkComplete") { forwards({make("CUlinkState"), out(in(noise(99))), out(
 
 CASE("cuModuleGetFunction") { forwards({out(fresh("CUfunction")), make("CUmodule"), in(someText())}); }
 CASE("cuLibraryGetKernel") { forwards({out(fresh("CUkernel")), make("CUlibrary"), in(someText())}); }
+CASE("cuLibraryGetModule") {
+  make("CUlibrary");  // Its module is not asked for, so that of the next is not fetched ahead.
+  forwards({out(fresh("CUmodule")), make("CUlibrary")});
+}
 CASE("cuKernelGetFunction") { forwards({out(fresh("CUfunction")), make("CUkernel")}); }
 
 CASE("cuModuleGetGlobal_v2", "cuLibraryGetGlobal", "cuLibraryGetManaged") {

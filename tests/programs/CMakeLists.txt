@@ -48,10 +48,22 @@ plain_program(nvml_identities)
 plain_program(toolkit_versions)
 
 # Programs named driver_* need no runtime, so they also run on the software device with no fargpu between.
-foreach(subject allocators answers arrays callbacks capture copies graphs host_memory launches linker modules processes)
+foreach(subject allocators answers arrays callbacks capture copies graphs host_memory launches linker modules processes
+                shortcuts)
   plain_program(driver_${subject})
   test_program(driver_${subject}.direct ${directly} ${programs}/driver_${subject})
   set_tests_properties(programs.driver_${subject}.direct PROPERTIES FAIL_REGULAR_EXPRESSION ": skipped")
+endforeach()
+
+# Each bound includes the waits of starting up, and is far below the number of calls. A flood of uploads
+# waits now and then for the device to catch up.
+set(counting_waits ${CMAKE_CURRENT_SOURCE_DIR}/waits $<TARGET_FILE:fargpu>)
+test_program(hello.waits ${counting_waits} ${programs}/hello 5)
+foreach(bound steadySteps=120 aFreedBlockIsGone=12 manySmallUploadsFromOneBuffer=4000 uploadsThatAreEachSynchronised=20
+              valuesInAStream=20 aLongChainOfNodes=25 aModuleOfManyKernels=50 librariesAndTheirModules=30)
+  string(REPLACE = ";" bound ${bound})
+  list(POP_FRONT bound part)
+  test_program(${part}.waits env ONLY=${part} ${counting_waits} ${programs}/driver_shortcuts ${bound})
 endforeach()
 
 nvcc_output(work.fatbin SOURCES work.cu OPTIONS -fatbin)

@@ -43,6 +43,8 @@ enum Message {
   launchTogether @34;
   exportHandle @35;
   importHandle @36;
+  finish @37;   # Waits for the request's stream, on the worker. It has no body.
+  plainLaunch @38;   # Its body is a wire::PlainLaunch.
 }
 
 struct Empty {}
@@ -51,10 +53,13 @@ struct Empty {}
 struct Hello {
   windowBase @0 :UInt64;
   windowSize @1 :UInt64;
+  initialize @2 :Initialize;   # Nearly every program goes on to this.
 }
 struct HelloResult {
   driverVersion @0 :Int32;
   calls @1 :List(Bool);   # By id: whether this worker and its driver can run it.
+  initialized @2 :InitializeResult;   # Absent if that was not asked for, or failed.
+  failure @3 :Int32;                  # Why it failed.
 }
 
 struct Initialize {
@@ -92,6 +97,7 @@ struct AllocateResult {
 
 struct Free {
   address @0 :UInt64;
+  inStream @1 :Bool;
 }
 
 struct MemoryInfoResult {
@@ -142,15 +148,37 @@ struct JitOption {
   log @2 :Data;   # In results, what the driver wrote into a log buffer.
 }
 
+# Finds functions or kernels before the program asks for them, in the order that the driver lists them.
+struct FindAhead {
+  skip @0 :UInt32;
+  ids @1 :List(UInt32);
+}
+struct FoundAhead {
+  struct Function {
+    id @0 :UInt32;
+    name @1 :Text;
+    layout @2 :Layout;
+  }
+  functions @0 :List(Function);   # Without those that have an id already, or that the driver cannot describe.
+}
+struct Layout {
+  offsets @0 :List(UInt32);
+  sizes @1 :List(UInt32);
+}
+
 # The payload is the image, then any fatbins that it was linked from, each padded to 8 bytes.
 struct Load {
   id @0 :UInt32;
   library @1 :Bool;
   linked @2 :Bool;
   options @3 :List(JitOption);
+  module @4 :UInt32;       # If not 0, the id for a library's module in the request's context.
+  ahead @5 :FindAhead;     # In that module, if there is one. Only if the ids are enough for all.
 }
 struct LoadResult {
   options @0 :List(JitOption);   # Sent on failure too.
+  gotModule @1 :Bool;
+  ahead @2 :FoundAhead;
 }
 
 # A module's function, a library's kernel, or a kernel's function in the request's context.
@@ -158,10 +186,11 @@ struct FindFunction {
   id @0 :UInt32;
   parent @1 :UInt32;
   name @2 :Text;
+  ahead @3 :FindAhead;
 }
 struct FindFunctionResult {
-  offsets @0 :List(UInt32);
-  sizes @1 :List(UInt32);
+  layout @0 :Layout;
+  ahead @1 :FoundAhead;
 }
 
 struct FindGlobal {
@@ -277,7 +306,7 @@ struct NodeParameters {
   asBuffer @2 :Bool;
 }
 
-# Adds a node to `graph`; or else changes `node`, in `executable` if there is one.
+# Adds a node to `graph`, with the id `node` unless that is 0; or else changes `node`, in `executable` if there is one.
 struct SetNode {
   graph @0 :UInt32;
   node @1 :UInt32;

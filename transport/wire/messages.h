@@ -20,6 +20,7 @@ inline constexpr std::size_t kMaxDeferredBytes = 8 * kMiB;  // For each request.
 inline constexpr std::size_t kWindowGranule = 64 * kKiB;    // No page is larger, on either end.
 inline constexpr std::size_t kManagedGranule = 2 * kMiB;
 inline constexpr std::size_t kMaxLaunchAttributes = 64;
+inline constexpr std::size_t kMaxFoundAhead = 4096;
 inline constexpr std::size_t kMaxJitOptions = 64;
 inline constexpr std::size_t kMaxJitLogBytes = 64 * kKiB;
 
@@ -36,6 +37,16 @@ inline constexpr std::array kDriverVariables = {"CUDA_DEVICE_MAX_CONNECTIONS",
                                                 "CUDA_CACHE_DISABLE",
                                                 "CUDA_GRAPHS_USE_NODE_PRIORITY",
                                                 "CUDA_DEVICE_ORDER"};
+
+// A Launch with no attributes, as nearly all are. It crosses as it lies, since Cap'n Proto would be a third of its
+// cost.
+struct PlainLaunch {
+  Id function = 0;
+  std::array<std::uint32_t, 3> grid{}, block{};
+  std::uint32_t sharedBytes : 31 = 0;
+  std::uint32_t asBuffer : 1 = 0;
+};
+static_assert(sizeof(PlainLaunch) == 32);
 
 // Of a pointer parameter. One with no values to point to may always be null.
 enum class Presence : std::uint8_t { kRequired, kOptional };
