@@ -1,5 +1,6 @@
 find_program(CAPNP capnp REQUIRED)
 pkg_check_modules(uring REQUIRED IMPORTED_TARGET liburing)
+pkg_check_modules(zstd REQUIRED IMPORTED_TARGET GLOBAL libzstd)
 
 # Compiles ROOT/SCHEMA into the target, whose users then include "SCHEMA.h".
 function(fargpu_add_schema target root schema)
@@ -22,9 +23,13 @@ target_include_directories(transport_core SYSTEM PUBLIC ${FARGPU_GENERATED})
 target_link_libraries(transport_core PUBLIC PkgConfig::capnp fmt::fmt-header-only Threads::Threads)
 
 add_library(transport STATIC
-  auth/admission.cpp auth/invite.cpp auth/tls.cpp
-  link/plain_carrier.cpp link/pump.cpp link/stream.cpp link/tcp.cpp link/uring_carrier.cpp)
+  auth/admission.cpp auth/invite.cpp auth/lane.cpp auth/tls.cpp
+  cache/content_store.cpp cache/shelves.cpp
+  link/pace.cpp link/packer.cpp link/plain_carrier.cpp link/pump.cpp link/pump_receive.cpp link/pump_send.cpp
+  link/stream.cpp link/tcp.cpp link/uring_carrier.cpp)
 fargpu_add_schema(transport ${PROJECT_SOURCE_DIR} transport/wire/admission.capnp)
-target_link_libraries(transport PUBLIC transport_core OpenSSL::SSL PRIVATE PkgConfig::uring)
+target_link_libraries(transport PUBLIC transport_core OpenSSL::SSL PkgConfig::zstd PRIVATE PkgConfig::uring)
+# The kernel's tcp_info has fields that the C library's lacks, and their headers clash.
+set_source_files_properties(link/pace.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 add_subdirectory(rdma)

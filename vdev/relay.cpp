@@ -5,9 +5,9 @@
 #include <thread>
 
 #include "transport/base/log.h"
-#include "transport/link/pump.h"
 #include "transport/wire/door.h"
 #include "vdev/caller.h"
+#include "vdev/link.h"
 
 namespace fargpu::vdev {
 namespace {
@@ -20,6 +20,11 @@ Status answer(const Fd& door, bool accepted, std::string_view text, std::span<co
   return sendPacket(door.get(), bytesOf(reply), fds);
 }
 
+Status turnAway(const Fd& door, const Error& cause) {
+  logLine(cause.message);
+  return answer(door, false, cause.message);
+}
+
 }  // namespace
 
 bool Relay::admit(std::function<Fd()> open) {
@@ -28,10 +33,7 @@ bool Relay::admit(std::function<Fd()> open) {
     std::thread([this, open = std::move(open)] {
       try {
         const Fd door = open();
-        if (const Status served = door ? serve(door) : Ok{}; !served) {
-          logLine(served.error().message);
-          std::ignore = answer(door, false, served.error().message);
-        }
+        if (const Status served = door ? serve(door) : Ok{}; !served) std::ignore = turnAway(door, served.error());
       } catch (const std::exception& problem) {
         log("could not serve a program: {}", problem.what());
       }
@@ -56,34 +58,32 @@ Status Relay::serve(const Fd& door) const {
 }
 
 Status Relay::carry(const Fd& door) const {
-  FARGPU_LET(admission, applyTo(host_, true, callerOf(door)));
   FARGPU_LET(memory, Channel::createMemory());
   FARGPU_LET(channel, Channel::map(memory.get()));
   FARGPU_LET(control, localPair());
   FARGPU_LET(bulk, localPair());
-  FARGPU_TRY(answer(door, true, "", std::array{memory.get(), control[0].get(), bulk[0].get()}));
-  control[0] = Fd();  // The bells must hang up when the program goes.
-  bulk[0] = Fd();
 
-  const std::jthread other([&] { carryLane(admission, channel, kBulkLane, std::move(bulk[1])); });
-  carryLane(admission, channel, kControlLane, std::move(control[1]));
-  return Ok{};
-}
-
-// When one lane ends the worker exits, which ends the other.
-void Relay::carryLane(const Admission& admission, const Channel& channel, LaneIndex lane, Fd bell) const {
-  const auto fail = [&](const std::string& cause) {
-    channel.fail(fmt::format("lost the GPU host at {}: {}", host_.invite.address.text(), cause));
-  };
-  try {
-    auto stream = openLane(host_, admission, lane);
-    if (!stream)
-      return fail("its worker did not start (" + stream.error().message + "); see the log of `fargpu serve`");
-    Pump pump(channel, lane, std::move(bell), std::move(*stream));
-    fail(pump.run().message);
-  } catch (const std::exception& problem) {
-    fail(problem.what());
+  // In this order, an exception breaks the promises, and so releases the lanes, before it waits for them.
+  std::array<std::jthread, kLaneCount> lanes;
+  std::promise<std::optional<Admission>> keys, admitted;
+  const Prospect prospect{keys.get_future(), admitted.get_future()};
+  for (const LaneIndex lane : {kControlLane, kBulkLane}) {
+    Fd& bell = (lane == kControlLane ? control : bulk)[1];
+    lanes[lane] = std::jthread(&Link::carry, Link(host_, channel, lane), prospect, std::move(bell));
   }
+
+  bool applied = false;
+  const Result<Admission> admission = applyTo(host_, true, callerOf(door), [&](const Admission& derived) {
+    keys.set_value(derived);
+    applied = true;
+  });
+  if (!applied) keys.set_value(std::nullopt);
+  admitted.set_value(admission ? std::optional(*admission) : std::nullopt);
+
+  // The bells must hang up when the program goes, so our copies of its ends close here.
+  const std::array<Fd, kLaneCount> bells = {std::move(control[0]), std::move(bulk[0])};
+  if (!admission) return turnAway(door, admission.error());
+  return answer(door, true, "", std::array{memory.get(), bells[0].get(), bells[1].get()});
 }
 
 void serveSocket(Relay& relay, const Fd& listening) {

@@ -23,7 +23,6 @@ class Relay {
  private:
   Status serve(const Fd& door) const;
   Status carry(const Fd& door) const;
-  void carryLane(const Admission& admission, const Channel& channel, LaneIndex lane, Fd bell) const;
 
   const Pairing host_;
   const std::string door_;

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <optional>
 #include <vector>
 
 #include "transport/auth/tls.h"
+#include "transport/base/text.h"
 
 namespace fargpu::listener {
 
@@ -16,6 +18,11 @@ struct Grant {
   std::int64_t expires = 0;       // Unix seconds; 0 is never.
 
   bool expired() const { return expires != 0 && std::time(nullptr) >= expires; }
+
+  // Tells this invite from a later one of the same name. Workers see it, so it is not the secret's own digest.
+  Digest identity() const { return sha256(secretDigest); }
+  std::string tenant() const { return toHex(identity()).substr(0, 32); }
+  std::filesystem::path folderIn(const std::filesystem::path& home) const { return home / "tenants" / tenant(); }
 };
 
 // Looks a name up afresh each time, so that invites and revocations take effect at once.

@@ -18,21 +18,23 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::size_t kMaxStrangers = 256;
+constexpr std::size_t kMaxStrangers = 1024, kMaxEndings = 4096;
 constexpr std::ptrdiff_t kMaxSessionsForName = worker::kMaxSessionsForName;
 
-// Reads no further, as what follows may be a worker's.
-Result<Preamble> readPreamble(int socket) {
+// Reads no further, as what follows may be a worker's. Empty if nothing was sent, as by the lanes of a client that gave
+// up.
+Result<std::optional<Preamble>> readPreamble(int socket) {
   Preamble preamble;
   const auto deadline = Clock::now() + kSetUpTime;
   for (MutableBytes left = mutableBytesOf(preamble); !left.empty();) {
     const auto wait = std::max(std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now()), 0ms);
     const ssize_t size = awaitFd(socket, POLLIN, wait) ? ::recv(socket, left.data(), left.size(), MSG_DONTWAIT) : 0;
+    if (size <= 0 && left.size() == sizeof preamble) return std::optional<Preamble>();
     if (size <= 0) return Error{"it sent no greeting"};
     if (preamble.magic != Preamble::kMagic) return Error{"it does not speak fargpu's protocol"};
     left = left.subspan(size);
   }
-  return preamble;
+  return std::optional(preamble);
 }
 
 }  // namespace
@@ -63,7 +65,35 @@ class Listener::Stranger {
   bool left_ = false;
 };
 
+// Starting a worker is most of a session's start-up, so one is kept waiting.
+void Listener::keepHouse() {
+  for (;;) {
+    try {
+      caches_.tidy(settings_.findGrant);
+      std::unique_lock lock(mutex_);
+      if (!spare_) {
+        lock.unlock();
+        Result<WorkerProcess> started = WorkerProcess::start(settings_.program, "worker", settings_.driver);
+        lock.lock();
+        if (started) spare_.emplace(std::move(*started));
+      }
+      sessionsChanged_.wait_for(lock, 1s);
+    } catch (const std::exception& problem) {
+      logLine(problem.what());
+    }
+    std::this_thread::sleep_for(30ms);  // Not while a session is starting.
+  }
+}
+
+void Listener::drain() {
+  std::unique_lock lock(mutex_);
+  draining_ = true;
+  if (!sessions_.empty()) log("waiting for {} running sessions to end; signal again to end them", sessions_.size());
+  sessionsChanged_.wait(lock, [&] { return sessions_.empty(); });
+}
+
 void Listener::run() {
+  std::thread([this] { keepHouse(); }).detach();
   for (;;) {
     Fd socket(::accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC));
     try {
@@ -91,10 +121,22 @@ void Listener::serve(Fd socket, Stranger& stranger) {
 }
 
 void Listener::passLane(const Preamble& preamble, int socket) {
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
+  // A first lane may overtake its application.
+  sessionsChanged_.wait_for(lock, preamble.purpose == Preamble::Purpose::kLane ? kSetUpTime / 4 : 0s,
+                            [&] { return sessions_.contains(preamble.session); });
   const auto session = sessions_.find(preamble.session);
   // Otherwise the connection just closes, which tells a stranger nothing.
   if (session != sessions_.end()) std::ignore = sendPacket(session->second.lanes, bytesOf(preamble.lane), {&socket, 1});
+}
+
+std::string Listener::whyOver(const std::string& name, const SessionId& session) {
+  const std::lock_guard lock(mutex_);
+  if (sessions_.contains(session)) return "";
+  for (const Ending& ending : endings_) {
+    if (ending.session == session && ending.name == name) return "the session " + ending.reason;
+  }
+  return "it does not know this session; `fargpu serve` was probably restarted";
 }
 
 Result<Grant> Listener::authenticate(const Application& application) const {
@@ -130,8 +172,10 @@ Result<worker::Gpus> Listener::grantedGpus(const Grant& grant) const {
 
 Status Listener::admit(Fd socket, Stranger& stranger) {
   tuneTcp(socket.get());
-  FARGPU_LET(preamble, readPreamble(socket.get()));
-  if (preamble.purpose == Preamble::Purpose::kLane) {
+  FARGPU_LET(greeting, readPreamble(socket.get()));
+  if (!greeting) return Ok{};
+  const Preamble& preamble = *greeting;
+  if (preamble.purpose != Preamble::Purpose::kApply) {
     passLane(preamble, socket.get());
     return Ok{};
   }
@@ -149,45 +193,69 @@ Status Listener::admit(Fd socket, Stranger& stranger) {
   if (!gpus) return refuse(*stream, gpus.error());
   stranger.leave();
 
-  Admission admission{.carrier = describeCarrier(), .memory = grant->memory};
+  Admission admission{.carrier = describeCarrier(), .memory = grant->memory, .lease = settings_.lease};
+  FARGPU_TRY(deriveSession(*stream, admission));
+  if (application.asksAbout) admission.refusal = whyOver(application.name, *application.asksAbout);
   for (unsigned i = 0; i < gpus->count; ++i) admission.gpus.emplace_back(gpus->list[i].name.data());
   if (!application.wantsSession) return sendAdmission(*stream, admission);
-  return runSession(std::move(stream), application, *grant, *gpus, std::move(admission));
+  return runSession(std::move(stream), application, *grant, *gpus, admission);
+}
+
+// With `mutex_` held.
+Result<WorkerProcess> Listener::takeWorker(const std::string& name) {
+  if (draining_) return Error{"it is about to stop, and starts no new sessions; try again when it is back"};
+  const auto same = [&](const auto& each) { return each.second.name == name; };
+  if (std::count_if(sessions_.begin(), sessions_.end(), same) >= kMaxSessionsForName) {
+    return Error{fmt::format("this invite already has {} sessions; end some programs", kMaxSessionsForName)};
+  }
+  std::optional<WorkerProcess> spare = std::move(spare_);
+  spare_.reset();
+  if (spare && !awaitFd(spare->ledger(), 0, 0ms)) return std::move(*spare);
+  return WorkerProcess::start(settings_.program, "worker", settings_.driver);
 }
 
 Status Listener::runSession(std::unique_ptr<Stream> stream, const Application& application, const Grant& grant,
-                            const worker::Gpus& gpus, Admission admission) {
-  fillRandom(admission.session);
-  fillRandom(admission.sessionKey);
+                            const worker::Gpus& gpus, const Admission& admission) {
   Accounts::Share share(accounts_, application, grant.memory);
+  const auto sharedMemory = sharedMemory_.of(grant.tenant());  // It must outlast the worker.
   FARGPU_LET(usageMemory, sealedMemory("fargpu-usage", sizeof(worker::Usage)));
   FARGPU_LET(usage, Mapping::shared(usageMemory.get(), sizeof(worker::Usage)));
 
   std::unique_lock lock(mutex_);
-  const auto same = [&](const auto& each) { return each.second.name == application.name; };
-  const bool tooMany = std::count_if(sessions_.begin(), sessions_.end(), same) >= kMaxSessionsForName;
-  Result<WorkerProcess> process =
-      tooMany ? Error{fmt::format("this invite already has {} sessions; end some programs", kMaxSessionsForName)}
-              : WorkerProcess::start(settings_.program, "worker", settings_.driver);
+  Result<WorkerProcess> process = takeWorker(application.name);
   if (process)
     sessions_[admission.session] = {application.name, process->lanes(), application.caller,
                                     reinterpret_cast<worker::Usage*>(usage.data())};
+  sessionsChanged_.notify_all();
   lock.unlock();
   if (!process) return refuse(*stream, process.error());
+  std::string ending = "did not start";
   const auto unlist = kj::defer([&] {
     lock.lock();
     sessions_.erase(admission.session);
+    if (endings_.size() == kMaxEndings) endings_.pop_back();
+    endings_.push_front({admission.session, application.name, ending});
+    sessionsChanged_.notify_all();
     lock.unlock();
   });
 
-  const worker::Setup setup{admission.sessionKey, application.cleartext, settings_.dropPrivileges, share.limit(), gpus};
-  FARGPU_TRY(sendPacket(process->ledger(), bytesOf(setup), std::array{usageMemory.get()}));
+  const Caches::Stores stores = caches_.storesFor(application.name, grant);
+  worker::Setup setup{admission.sessionKey, application.cleartext,  settings_.dropPrivileges, share.limit(), gpus,
+                      settings_.lease,      stores.data != nullptr, stores.modules != nullptr};
+  settings_.home.native().copy(setup.home.data(), PATH_MAX - 1);
+  grant.folderIn(settings_.home).native().copy(setup.folder.data(), PATH_MAX - 1);
+  sharedMemory->native().copy(setup.sharedMemory.data(), PATH_MAX - 1);
+  std::vector<int> shared = {usageMemory.get()};
+  for (const auto& store : {stores.data, stores.modules}) {
+    if (store) shared.push_back(store->file());
+  }
+  FARGPU_TRY(sendPacket(process->ledger(), bytesOf(setup), shared));
   FARGPU_TRY(sendAdmission(*stream, admission));
   stream.reset();
 
   const pid_t pid = process->pid();
   log("{} started a session, in process {}", application.name, pid);
-  const std::string ending = supervise(*process, share, application);
+  ending = supervise(*process, share, application);
   process->stop();
   share.charge(INT64_MIN);
   for (worker::GpuUsage& each : *reinterpret_cast<worker::Usage*>(usage.data())) each.contexts = 0;
@@ -226,7 +294,11 @@ std::string Listener::supervise(WorkerProcess& process, Accounts::Share& share, 
     if (!answered) break;
   }
   const int status = process.stop();
-  return WIFSIGNALED(status) ? fmt::format("was killed by signal {}", WTERMSIG(status)) : "ended";
+  if (WIFSIGNALED(status)) return fmt::format("was killed by signal {}", WTERMSIG(status));
+  if (WEXITSTATUS(status) == worker::kFailed) return "failed; the log of `fargpu serve` says why";
+  if (WEXITSTATUS(status) != worker::kClientAbsent) return "ended";
+  return fmt::format("was ended, as its client had closed the connection or was away for more than the lease of {} s",
+                     settings_.lease.count());
 }
 
 }  // namespace fargpu::listener

@@ -1,11 +1,14 @@
 #pragma once
 
 #include <condition_variable>
+#include <deque>
 #include <list>
 
 #include "backend/listener/accounts.h"
+#include "backend/listener/caches.h"
 #include "backend/listener/grant.h"
 #include "backend/listener/worker_process.h"
+#include "backend/sandbox/shared_memory.h"
 
 namespace fargpu::listener {
 
@@ -16,16 +19,22 @@ struct Settings {
   FindGrant findGrant;
   bool allowCleartext = false;
   bool dropPrivileges = true;
+  std::filesystem::path home;  // Closed to workers, but for a folder in it for each invite.
+  std::chrono::seconds lease = kDefaultLease;
+  Caches::Settings caches;
 };
 
 // Owns the host's port. Checks who connects, starts a worker for each session, and hands it the session's lanes.
 class Listener {
  public:
   Listener(Settings settings, HostKey key, Fd socket)
-      : settings_(std::move(settings)), key_(std::move(key)), socket_(std::move(socket)) {}
+      : settings_(std::move(settings)), key_(std::move(key)), socket_(std::move(socket)), caches_(settings_.caches) {}
 
   // Its threads use this object until the process ends.
   [[noreturn]] void run();
+
+  // Starts no more sessions, and returns when those that are running have ended.
+  void drain();
 
  private:
   class Stranger;
@@ -36,13 +45,21 @@ class Listener {
     const worker::Usage* usage = nullptr;
   };
 
+  struct Ending {
+    SessionId session;
+    std::string name, reason;
+  };
+
+  [[noreturn]] void keepHouse();
+  Result<WorkerProcess> takeWorker(const std::string& name);
+  std::string whyOver(const std::string& name, const SessionId& session);
   void serve(Fd socket, Stranger& stranger);
   Status admit(Fd socket, Stranger& stranger);
   void passLane(const Preamble& preamble, int socket);
   Result<Grant> authenticate(const Application& application) const;
   Result<worker::Gpus> grantedGpus(const Grant& grant) const;
   Status runSession(std::unique_ptr<Stream> stream, const Application& application, const Grant& grant,
-                    const worker::Gpus& gpus, Admission admission);
+                    const worker::Gpus& gpus, const Admission& admission);
   std::string supervise(WorkerProcess& process, Accounts::Share& share, const Application& application);
   worker::ClientProcesses listProcesses(const Application& asker, std::size_t gpu);
 
@@ -50,11 +67,16 @@ class Listener {
   const HostKey key_;
   const Fd socket_;
   Accounts accounts_;
+  Caches caches_;
+  sandbox::SharedMemoryFolders sharedMemory_;
 
   std::mutex mutex_;  // Guards the rest.
-  std::condition_variable strangerLeft_;
+  std::condition_variable strangerLeft_, sessionsChanged_;
   std::list<int> strangers_;  // The sockets of those not yet authenticated, oldest first.
   std::map<SessionId, Session> sessions_;
+  std::deque<Ending> endings_;  // The latest, for clients that come back too late.
+  std::optional<WorkerProcess> spare_;
+  bool draining_ = false;
 };
 
 }  // namespace fargpu::listener

@@ -21,11 +21,16 @@ Result<WorkerProcess> WorkerProcess::start(const std::string& program, const cha
   ::posix_spawn_file_actions_adddup2(&actions, lanesOutOfTheWay.get(), worker::kLanesFd);
   ::posix_spawn_file_actions_addclosefrom_np(&actions, worker::kLanesFd + 1);
   ::posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  // The listener blocks SIGTERM, and a worker must not.
+  posix_spawnattr_t attributes;
+  ::posix_spawnattr_init(&attributes);
+  ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
   std::array<const char*, 4> arguments = {"fargpu", role, driver.c_str(), nullptr};
   pid_t pid = 0;
   const int code =
-      ::posix_spawn(&pid, program.c_str(), &actions, nullptr, const_cast<char**>(arguments.data()), environ);
+      ::posix_spawn(&pid, program.c_str(), &actions, &attributes, const_cast<char**>(arguments.data()), environ);
   ::posix_spawn_file_actions_destroy(&actions);
+  ::posix_spawnattr_destroy(&attributes);
   if (code != 0) return Error::fromCode("start a worker", code);
   return WorkerProcess(pid, std::move(ledger[0]), std::move(lanes[0]));
 }

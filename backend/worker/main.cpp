@@ -1,96 +1,59 @@
 #include <fmt/core.h>
-#include <grp.h>
 #include <sys/prctl.h>
-#include <sys/stat.h>
 
+#include "backend/sandbox/sandbox.h"
+#include "backend/worker/lanes.h"
 #include "backend/worker/scheduler.h"
 #include "transport/base/log.h"
 #include "transport/base/text.h"
-#include "transport/wire/codec.h"
+#include "transport/rdma/rdma.h"
 
 namespace fargpu::worker {
 namespace {
 
-using Lanes = std::array<std::unique_ptr<Stream>, kLaneCount>;
+using namespace std::chrono_literals;
 
-constexpr int kMaxLaneAttempts = 16;
-constexpr uid_t kNobody = 65534;
+// A relay that is alive reconnects at once.
+constexpr Clock::duration kLeaseAfterClose = 5s;
 
-constinit std::atomic<Scheduler*> running = nullptr;
-
-// A kernel may reach this process's memory, so it runs as the tenant's code would.
-Status dropPrivileges() {
-  struct stat gpu{};
-  const bool needsGroup = ::stat("/dev/nvidiactl", &gpu) == 0 && gpu.st_gid != 0;
-  if (::geteuid() == 0 &&
-      (::setgroups(needsGroup ? 1 : 0, &gpu.st_gid) != 0 || ::setgid(kNobody) != 0 || ::setuid(kNobody) != 0)) {
-    return Error::fromErrno("give up root");
-  }
-  // Tenants share a user, so none may read another's memory.
-  if (::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 || ::prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) != 0) {
-    return Error::fromErrno("give up privileges");
-  }
-  return Ok{};
-}
-
-// Anyone who saw the session's id can be sent here, so each connection has its own thread, and may fail.
-Result<Lanes> acceptLanes(const Setup& setup) {
-  struct Arrivals {
-    std::mutex mutex;
-    std::condition_variable changed;
-    Lanes lanes;
-  };
-  const auto arrivals = std::make_shared<Arrivals>();
-  std::thread([arrivals, &setup] {
-    for (int attempts = 0;; ++attempts) {
-      LaneIndex lane{};
-      auto fds = receivePacket(kLanesFd, mutableBytesOf(lane), kForever);
-      if (!fds) ::_exit(0);  // The listener has gone.
-      if (Scheduler* scheduler = running; lane == kInviteEnded && scheduler != nullptr)
-        scheduler->end("the invite was revoked, or has expired");
-      if (fds->size() != 1 || lane >= kLaneCount || attempts >= kMaxLaneAttempts) continue;
-      std::thread([arrivals, &setup, lane, stream = std::make_unique<Stream>(std::move(fds->front()))]() mutable {
-        if (!acceptLane(*stream, setup.sessionKey)) return;
-        const std::lock_guard lock(arrivals->mutex);
-        arrivals->lanes[lane] = std::move(stream);
-        arrivals->changed.notify_one();
-      }).detach();
-    }
-  }).detach();
-
-  std::unique_lock lock(arrivals->mutex);
-  if (!arrivals->changed.wait_for(lock, kSetUpTime,
-                                  [&] { return arrivals->lanes[kControlLane] && arrivals->lanes[kBulkLane]; })) {
-    return Error{"the client did not open its lanes"};
-  }
-  for (const auto& lane : arrivals->lanes) lane->startPumping(setup.cleartext);
-  return std::move(arrivals->lanes);
-}
-
+// The listener keeps a worker waiting, so all that comes before its Setup costs a session no time.
 Error serveSession(const std::string& driverPath) {
-  static Setup setup;  // Threads use it until the process ends.
-  FARGPU_LET(shared, receivePacket(kLedgerFd, mutableBytesOf(setup), kSetUpTime));
-  FARGPU_LET(usage, Mapping::shared(shared.at(0).get(), sizeof(Usage)));
-  FARGPU_LET(driver, Driver::load(driverPath));
-  Nvml nvml(driverPath);  // Now, since the path may be closed to an unprivileged user.
-  if (setup.dropPrivileges) FARGPU_TRY(dropPrivileges());
-  FARGPU_LET(lanes, acceptLanes(setup));
-  FARGPU_TRY(DeviceOutput::capture());
-
   FARGPU_LET(memory, Channel::createMemory());
   FARGPU_LET(channel, Channel::map(memory.get()));
   FARGPU_LET(controlBell, localPair());
   FARGPU_LET(bulkBell, localPair());
   Endpoint endpoint(std::move(channel), std::move(controlBell[0]), std::move(bulkBell[0]));
-  Pump control(endpoint.channel(), kControlLane, std::move(controlBell[1]), std::move(lanes[kControlLane]));
-  Pump bulk(endpoint.channel(), kBulkLane, std::move(bulkBell[1]), std::move(lanes[kBulkLane]));
+  reserveUrings(2 * kLaneCount);  // A lane's next connection is made before its last is dropped.
+  Setup setup;
+  FARGPU_TRY(sharedKeySession(Role::kServer, setup.sessionKey));  // Starts OpenSSL.
+
+  Result<std::vector<Fd>> shared = receivePacket(kLedgerFd, mutableBytesOf(setup), kForever);
+  if (!shared) ::_exit(kFailed);  // The listener has gone.
+  FARGPU_LET(usage, Mapping::shared(shared->at(0).get(), sizeof(Usage)));
+  Shelves shelves(setup.hasDataStore ? std::move(shared->at(1)) : Fd(),
+                  setup.hasModuleStore ? std::move(shared->back()) : Fd());
+  FARGPU_LET(driver, Driver::load(driverPath));
+  Nvml nvml(driverPath);  // Now, since the path may be closed to an unprivileged user.
+  if (setup.dropPrivileges) {
+    FARGPU_TRY(sandbox::confine({.hidden = {setup.home.data()},
+                                 .folder = setup.folder.data(),
+                                 .sharedMemory = setup.sharedMemory.data(),
+                                 .rdma = static_cast<bool>(rdma::describe())}));
+  }
+  FARGPU_TRY(DeviceOutput::capture());
+
+  Pump::Options options{.lease = setup.lease, .leaseAfterClose = kLeaseAfterClose};
+  Pump control(endpoint.channel(), kControlLane, std::move(controlBell[1]), options);
+  options.shelves = &shelves;
+  Pump bulk(endpoint.channel(), kBulkLane, std::move(bulkBell[1]), options);
+  Lanes lanes(setup, endpoint, {&control, &bulk});
 
   Session session(driver, nvml, setup, *reinterpret_cast<Usage*>(usage.data()), endpoint);
   Scheduler scheduler(session, control);
-  running = &scheduler;
+  std::thread([&] { lanes.accept([&] { scheduler.end("the invite was revoked, or has expired"); }); }).detach();
   std::thread([&] {
-    const Error problem = bulk.run();
-    if (!wire::isMalformed(problem)) ::_exit(0);
+    Error problem = bulk.run();
+    while (awaitsConnection(bulk)) problem = bulk.run();
     scheduler.end(problem.message);
   }).detach();
   scheduler.run();
@@ -116,7 +79,7 @@ CUresult listGpus(const Driver& driver, Gpus& gpus) {
 void runWorker(const std::string& driverPath) {
   ::prctl(PR_SET_NAME, "fargpu-worker");
   log("a worker could not start: {}", serveSession(driverPath).message);
-  ::_exit(1);
+  ::_exit(kFailed);
 }
 
 int runProbe(const std::string& driverPath) {

@@ -1,6 +1,7 @@
 #include "backend/worker/scheduler.h"
 
 #include "backend/worker/job.h"
+#include "backend/worker/lanes.h"
 #include "transport/base/log.h"
 
 namespace fargpu::worker {
@@ -150,8 +151,7 @@ void Scheduler::lead() {
 bool Scheduler::pump() {
   const Result<bool> moved = control_.step();
   if (moved) return *moved;
-  if (!wire::isMalformed(moved.error())) ::_exit(0);  // The usual way for a session to end is that its connection does.
-  end(moved.error().message);
+  if (!awaitsConnection(control_)) end(moved.error().message);
   return false;
 }
 
@@ -164,7 +164,7 @@ void Scheduler::rest(Clock::duration idle) {
   if (session_.completions.watchingWork()) timeout = std::clamp<Clock::duration>(idle / 8, 20us, kTick);
   if (!stalls_ && (!timeout || *timeout > 5 * kTick) && !session_.endpoint[kControlLane].received().empty())
     timeout = 5 * kTick;
-  if (!control_.sleep(timeout)) ::_exit(1);
+  if (const Status slept = control_.sleep(timeout); !slept && !awaitsConnection(control_)) end(slept.error().message);
 }
 
 void Scheduler::guarded(const std::function<void()>& work) {
@@ -197,7 +197,7 @@ void Scheduler::sayFarewell() {
     std::ignore = control_.step();  // What arrives no longer matters, even if it is malformed.
     std::this_thread::sleep_for(kTick);
   }
-  ::_exit(1);
+  ::_exit(kFailed);
 }
 
 }  // namespace fargpu::worker

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <atomic>
+#include <climits>
 #include <cstdint>
 
 #include "transport/auth/admission.h"
@@ -9,8 +10,11 @@
 // What passes between the listener and a worker that it has started.
 namespace fargpu::worker {
 
-inline constexpr int kLedgerFd = 3;  // Brings the Setup and the Usage; then each Charge gets a Balance.
-inline constexpr int kLanesFd = 4;   // Brings connections, each with its LaneIndex. The worker ends when it closes.
+// Brings the Setup, with the Usage and any of the invite's content stores. Then each Charge gets a Balance.
+inline constexpr int kLedgerFd = 3;
+inline constexpr int kLanesFd = 4;  // Brings connections, each with its LaneIndex. The worker ends when it closes.
+
+enum ExitStatus : std::uint8_t { kProgramEnded, kFailed, kClientAbsent };
 
 // Sent in place of a lane. The worker has a moment to tell its program before it is killed.
 inline constexpr auto kInviteEnded = static_cast<LaneIndex>(0xff);
@@ -35,6 +39,9 @@ struct Setup {
   bool dropPrivileges = false;
   std::uint64_t memoryLimit = 0;  // 0 is none, and then nothing is charged.
   Gpus gpus;
+  std::chrono::seconds lease = kDefaultLease;
+  bool hasDataStore = false, hasModuleStore = false;
+  std::array<char, PATH_MAX> home{}, folder{}, sharedMemory{};  // For the sandbox.
 };
 
 // What a worker has on each granted GPU. It lies in shared memory, so that keeping it current costs no message.

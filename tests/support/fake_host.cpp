@@ -1,6 +1,6 @@
 #include "tests/support/fake_host.h"
 
-#include "transport/auth/admission.h"
+#include "transport/auth/lane.h"
 #include "transport/wire/cuda_api.h"
 
 namespace fargpu::test {
@@ -30,16 +30,19 @@ std::string notice(wire::NoticeHeader header, std::string body) {
 FakeHost::FakeHost(wire::Message turnsAt, Misbehave misbehave)
     : turnsAt_(turnsAt), misbehave_(std::move(misbehave)), server_([this](Fd socket) { serve(std::move(socket)); }) {}
 
-void FakeHost::serve(Fd socket) const {
+void FakeHost::serve(Fd socket) {
   auto stream = std::make_unique<Stream>(std::move(socket));
   Preamble preamble;
   must(stream->receive(mutableBytesOf(preamble), hangDeadline()));
   if (preamble.purpose == Preamble::Purpose::kApply) {
     must(receiveApplication(*stream, key_, hangDeadline()));
-    must(sendAdmission(*stream, {.sessionKey = sessionKey_}));
+    Admission admission;
+    must(deriveSession(*stream, admission));
+    sessionKey_.set_value(admission.sessionKey);
+    must(sendAdmission(*stream, admission));
     return;
   }
-  must(acceptLane(*stream, sessionKey_));
+  must(acceptLane(*stream, sharedKey_.get(), false, {preamble.lane}));
   RawLane lane(std::move(stream));
   if (preamble.lane == kControlLane) answer(lane);
   lane.awaitEnd();

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <future>
+
 #include "tests/support/raw_lane.h"
 #include "tests/support/server.h"
 #include "transport/auth/invite.h"
@@ -20,13 +22,14 @@ class FakeHost {
   Invite invite() const { return {"alice", server_.address(), key_.fingerprint()}; }
 
  private:
-  void serve(Fd socket) const;
+  void serve(Fd socket);
   void answer(RawLane& control) const;
 
   const wire::Message turnsAt_;
   const Misbehave misbehave_;
   const HostKey key_ = must(HostKey::generate());
-  const Secret sessionKey_{};
+  std::promise<Secret> sessionKey_;
+  const std::shared_future<Secret> sharedKey_ = sessionKey_.get_future();
   Server server_;
 };
 

@@ -8,7 +8,9 @@ namespace fargpu::test {
 
 Proxy::Proxy(Address host, std::size_t holdAfter)
     : host_(std::move(host)), holdAfter_(holdAfter), server_([this](const Fd& client) {
-        const Fd upstream = must(connectTcp(host_, hangDeadline()));
+        Result<Fd> connected = connectTcp(host_, hangDeadline());
+        if (!connected) server_.stopListening();  // So that the client is refused too.
+        const Fd upstream = must(std::move(connected));
         const std::jthread back([&] { forward(upstream, client); });
         forward(client, upstream);
       }) {}

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "tests/support/expect.h"
+#include "transport/auth/lane.h"
 #include "transport/link/pump.h"
 #include "transport/wire/messages.h"
 
@@ -30,6 +31,7 @@ inline std::string wildPointer() { return raw(std::uint64_t{0x00010001'0ffffff0}
 class RawLane {
  public:
   explicit RawLane(std::unique_ptr<Stream> stream) : stream_(std::move(stream)) {}
+  explicit RawLane(JoinedLane joined) : RawLane(std::move(joined.stream)) {}
 
   void sendSegment(const Pump::Segment& segment, std::string_view body = {});
   void send(std::string_view bytes);

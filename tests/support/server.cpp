@@ -14,8 +14,10 @@ namespace fargpu::test {
 Server::Server(std::function<void(Fd)> serve)
     : serve_(std::move(serve)), listening_(must(listenTcp({"127.0.0.1", 0}))), acceptor_([this] { acceptAll(); }) {}
 
+void Server::stopListening() const { ::shutdown(listening_.get(), SHUT_RDWR); }
+
 Server::~Server() {
-  ::shutdown(listening_.get(), SHUT_RDWR);
+  stopListening();
   acceptor_.join();
   for (const Fd& connection : connections_) ::shutdown(connection.get(), SHUT_RDWR);
 }

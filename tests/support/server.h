@@ -16,13 +16,15 @@ class Server {
   Server(const Server&) = delete;
   ~Server();
 
-  Address address() const { return localAddress(listening_.get()); }
+  Address address() const { return address_; }
+  void stopListening() const;
 
  private:
   void acceptAll();
 
   std::function<void(Fd)> serve_;
   Fd listening_;
+  Address address_ = localAddress(listening_.get());
   std::vector<Fd> connections_;
   std::vector<std::jthread> threads_;
   std::thread acceptor_;

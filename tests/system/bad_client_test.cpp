@@ -23,7 +23,7 @@ class BadClient : public SystemTest {
   }
   void TearDown() override {
     EXPECT_THAT(run(scenario({"compute"})), Computes());
-    EXPECT_THAT(host().stop(SIGTERM).err, Not(HasSubstr("killed by signal")));
+    EXPECT_THAT(host().stop(SIGHUP).err, Not(HasSubstr("killed by signal")));
   }
 
   Fd connect() const { return must(connectTcp(hostAddress(), hangDeadline())); }

@@ -8,6 +8,7 @@
 #include "tools/cli/home.h"
 #include "tools/cli/installation.h"
 #include "tools/cli/smi.h"
+#include "transport/auth/lane.h"
 #include "transport/base/log.h"
 #include "transport/base/text.h"
 #include "vdev/node.h"
@@ -38,12 +39,13 @@ Result<mode_t> parseMode(std::string_view text) {
 }  // namespace
 
 Status pair(const PairOptions& options) {
-  if (options.transport == "rdma") return Error{"this release has no RDMA transport; use --transport tcp or auto"};
+  FARGPU_LET(transport, parseTransport(options.transport));
   const std::string typed = fmt::format("{}", fmt::join(options.invite, ""));  // A wrapped line comes as several words.
   FARGPU_LET(invite, Invite::parse(typed == "-" ? readInvite() : typed));
   FARGPU_LET(home, Home::locate());
-  const Pairing pairing{invite, options.cleartext};
+  const Pairing pairing{invite, options.cleartext, transport};
   FARGPU_LET(admission, applyTo(pairing, false));
+  if (transport == Transport::kRdma) FARGPU_TRY(whyNotRdma(pairing));
   FARGPU_TRY(home.savePairing(pairing));
   log("paired with {} as {}: {}", invite.address.text(), invite.name, fmt::join(admission.gpus, ", "));
   return Ok{};

@@ -13,6 +13,8 @@ struct ServeOptions {
   std::string listen = "0.0.0.0:7447";
   std::string driver = "nvidia";
   bool allowCleartext = false;
+  std::optional<std::string> lease, cacheMemory, cacheDisk;
+  bool noCache = false;
 };
 Status serve(const ServeOptions& options);
 

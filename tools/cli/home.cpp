@@ -5,6 +5,7 @@
 #include <fmt/ranges.h>
 #include <sys/file.h>
 
+#include "backend/listener/caches.h"
 #include "tools/cli/record.h"
 #include "transport/base/text.h"
 
@@ -17,15 +18,29 @@ Error damaged(const std::filesystem::path& path, const Error& cause) { return {p
 
 std::string textOf(const toml::table& record, const char* key) { return record[key].value_or(std::string()); }
 
+// Below the first of the variables that is set.
+std::optional<std::filesystem::path> folderBy(std::initializer_list<std::pair<const char*, const char*>> choices) {
+  for (const auto& [variable, below] : choices) {
+    const char* value = std::getenv(variable);
+    if (value != nullptr && *value != '\0') return std::filesystem::absolute(value) / below;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
+Result<Transport> parseTransport(std::string_view text) {
+  const auto* found = std::find(kTransportNames.begin(), kTransportNames.end(), lowercase(trim(text)));
+  if (found == kTransportNames.end())
+    return Error{fmt::format("'{}' is not a transport; write auto, tcp or rdma", text)};
+  return static_cast<Transport>(found - kTransportNames.begin());
+}
+
 Result<Home> Home::locate() {
-  for (const auto& [variable, below] :
-       {std::pair("FARGPU_HOME", ""), {"XDG_CONFIG_HOME", "fargpu"}, {"HOME", ".config/fargpu"}}) {
-    const char* value = std::getenv(variable);
-    if (value != nullptr && *value != '\0') return Home(std::filesystem::absolute(value) / below);
-  }
-  return Error{"there is nowhere to keep settings; set FARGPU_HOME or HOME"};
+  const auto folder = folderBy({{"FARGPU_HOME", ""}, {"XDG_CONFIG_HOME", "fargpu"}, {"HOME", ".config/fargpu"}});
+  if (!folder) return Error{"there is nowhere to keep settings; set FARGPU_HOME or HOME"};
+  const auto cache = folderBy({{"FARGPU_HOME", "cache"}, {"XDG_CACHE_HOME", "fargpu"}, {"HOME", ".cache/fargpu"}});
+  return Home(*folder, cache.value_or(*folder / "cache"));
 }
 
 Result<HostKey> Home::hostKey() const {
@@ -67,7 +82,13 @@ Status Home::saveGrant(const std::string& name, const listener::Grant& grant) co
 }
 
 Status Home::removeGrant(const std::string& name) const {
-  if (::unlink(grantFile(name).c_str()) == 0) return Ok{};
+  const Result<std::optional<listener::Grant>> old = grant(name);
+  if (::unlink(grantFile(name).c_str()) == 0) {
+    std::error_code inUse;
+    if (old && *old) std::filesystem::remove_all((*old)->folderIn(folder_), inUse);
+    for (const char* kind : listener::Caches::kSuffixes) std::filesystem::remove(cacheFolder_ / (name + kind), inUse);
+    return Ok{};
+  }
   if (errno == ENOENT) return Error{"there is no invite named " + name + "; `fargpu status` lists them"};
   return Error::fromErrno("remove " + grantFile(name).string());
 }
@@ -84,16 +105,20 @@ std::vector<std::string> Home::grantNames() const {
 
 Result<std::optional<Pairing>> Home::pairing() const {
   const std::filesystem::path path = folder_ / "pairing.toml";
-  FARGPU_LET(record, readRecord(path, {{"invite", string}, {"cleartext", boolean}}));
+  FARGPU_LET(record, readRecord(path, {{"invite", string}, {"cleartext", boolean}, {"transport", string}}));
   if (!record) return std::optional<Pairing>();
   const Result<Invite> invite = Invite::parse(textOf(*record, "invite"));
   if (!invite) return damaged(path, invite.error());
-  return std::optional(Pairing{*invite, (*record)["cleartext"].value_or(false)});
+  const Result<Transport> transport = parseTransport((*record)["transport"].value_or("auto"));
+  if (!transport) return damaged(path, transport.error());
+  return std::optional(Pairing{*invite, (*record)["cleartext"].value_or(false), *transport});
 }
 
 Status Home::savePairing(const Pairing& pairing) const {
   FARGPU_TRY(writeRecord(folder_ / "pairing.toml",
-                         toml::table{{"invite", pairing.invite.text()}, {"cleartext", pairing.cleartext}}));
+                         toml::table{{"invite", pairing.invite.text()},
+                                     {"cleartext", pairing.cleartext},
+                                     {"transport", kTransportNames.at(static_cast<std::size_t>(pairing.transport))}}));
   return Ok{};
 }
 

@@ -7,6 +7,10 @@
 
 namespace fargpu::cli {
 
+// By Transport.
+inline constexpr std::array<const char*, 3> kTransportNames = {"auto", "tcp", "rdma"};
+Result<Transport> parseTransport(std::string_view text);
+
 // What a running `fargpu serve` tells the other commands.
 struct Serving {
   Address address;
@@ -37,12 +41,14 @@ class Home {
   Result<std::optional<Serving>> serving() const;
 
   const std::filesystem::path& folder() const { return folder_; }
+  const std::filesystem::path& cacheFolder() const { return cacheFolder_; }
 
  private:
-  explicit Home(std::filesystem::path folder) : folder_(std::move(folder)) {}
+  Home(std::filesystem::path folder, std::filesystem::path cacheFolder)
+      : folder_(std::move(folder)), cacheFolder_(std::move(cacheFolder)) {}
   std::filesystem::path grantFile(const std::string& name) const { return folder_ / "invites" / (name + ".toml"); }
 
-  std::filesystem::path folder_;
+  std::filesystem::path folder_, cacheFolder_;
 };
 
 }  // namespace fargpu::cli

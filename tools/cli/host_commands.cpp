@@ -2,11 +2,16 @@
 #include <ifaddrs.h>
 #include <net/if.h>
 
+#include <csignal>
+#include <thread>
+
+#include "backend/sandbox/sandbox.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/home.h"
 #include "tools/cli/installation.h"
 #include "transport/base/log.h"
 #include "transport/base/text.h"
+#include "transport/rdma/rdma.h"
 
 namespace fargpu::cli {
 namespace {
@@ -68,11 +73,36 @@ Result<listener::Grant> grantFor(const InviteOptions& options, const Secret& sec
   return grant;
 }
 
+Result<listener::Caches::Settings> cachesFor(const ServeOptions& options, const Home& home) {
+  if (options.noCache) return listener::Caches::Settings{};
+  const std::uint64_t installed = static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES)) * ::getpagesize();
+  FARGPU_LET(memory, options.cacheMemory ? parseSize(*options.cacheMemory) : installed / 4);
+  FARGPU_LET(disk, options.cacheDisk ? parseSize(*options.cacheDisk) : std::uint64_t{0});
+  return listener::Caches::Settings{home.cacheFolder(), memory, disk};
+}
+
+// The first SIGTERM lets running sessions finish. A second, like any other signal, ends them.
+[[noreturn]] void serveUntilDrained(listener::Listener& listener) {
+  sigset_t terminate;
+  ::sigemptyset(&terminate);
+  ::sigaddset(&terminate, SIGTERM);
+  ::pthread_sigmask(SIG_BLOCK, &terminate, nullptr);
+  std::thread([&] { listener.run(); }).detach();
+  int signal = 0;
+  ::sigwait(&terminate, &signal);
+  ::pthread_sigmask(SIG_UNBLOCK, &terminate, nullptr);
+  listener.drain();
+  ::_exit(0);
+}
+
 }  // namespace
 
 Status serve(const ServeOptions& options) {
   FARGPU_LET(address, Address::parse(options.listen));
   FARGPU_LET(home, Home::locate());
+  FARGPU_LET(lease, options.lease ? parseDuration(*options.lease) : kDefaultLease);
+  if (lease > std::chrono::days(30)) return Error{"a lease can be 30 days at most"};
+  FARGPU_LET(caches, cachesFor(options, home));
   Result<listener::Settings> settings = settingsForDriver(options.driver);
   if (!settings) {
     const char* remedy =
@@ -80,6 +110,9 @@ Status serve(const ServeOptions& options) {
     return Error{fmt::format("cannot use the driver '{}': {}{}", options.driver, settings.error().message, remedy)};
   }
   settings->allowCleartext = options.allowCleartext;
+  settings->home = home.folder();
+  settings->lease = lease;
+  settings->caches = caches;
   settings->findGrant = [home](const std::string& name) { return home.grant(name); };
   FARGPU_LET(key, home.hostKey());
   FARGPU_LET(socket, listenTcp(address));
@@ -90,8 +123,11 @@ Status serve(const ServeOptions& options) {
   for (unsigned i = 0; i < settings->gpus.count; ++i) {
     log("GPU {}: {}, {}", i, settings->gpus.list[i].name.data(), settings->gpus.list[i].uuid.data());
   }
+  if (const Result<std::string> devices = rdma::describe()) log("offering RDMA on {}", *devices);
+  logLine(sandbox::describe());
   log("serving on {}, over {}", address.text(), describeCarrier());
-  listener::Listener(std::move(*settings), std::move(key), std::move(socket)).run();
+  listener::Listener listener(std::move(*settings), std::move(key), std::move(socket));
+  serveUntilDrained(listener);
 }
 
 Status invite(const InviteOptions& options) {

@@ -51,6 +51,15 @@ int dispatch(int count, char** words) {
       ->type_name("nvidia|soft|PATH")
       ->capture_default_str();
   serveCommand->add_flag("--allow-cleartext", serving.allowCleartext, "Let clients turn encryption off");
+  addOptional(*serveCommand, "--lease", serving.lease, "How long to keep an absent client's state (default: 5m)")
+      ->type_name("TIME");
+  CLI::Option* cacheMemory = addOptional(*serveCommand, "--cache-memory", serving.cacheMemory,
+                                         "Memory for remembering uploads (default: a quarter of this machine's)");
+  CLI::Option* cacheDisk = addOptional(*serveCommand, "--cache-disk", serving.cacheDisk,
+                                       "Remember uploads on disk instead, up to this for each invite");
+  cacheDisk->type_name("SIZE")->excludes(cacheMemory->type_name("SIZE"));
+  serveCommand->add_flag("--no-cache", serving.noCache, "Remember neither uploads nor modules")
+      ->excludes(cacheMemory, cacheDisk);
 
   InviteOptions inviting;
   CLI::App* inviteCommand = app.add_subcommand("invite", "Print a line that lets a client use this machine's GPUs");
@@ -69,8 +78,8 @@ int dispatch(int count, char** words) {
   PairOptions pairing;
   CLI::App* pairCommand = app.add_subcommand("pair", "Use the host that made an invite");
   pairCommand->add_option("INVITE", pairing.invite, "The invite, or - to read it from standard input")->required();
-  pairCommand->add_option("--transport", pairing.transport)
-      ->transform(CLI::IsMember({"auto", "tcp", "rdma"}, CLI::ignore_case));
+  pairCommand->add_option("--transport", pairing.transport, "auto takes RDMA where both ends have it")
+      ->type_name("auto|tcp|rdma");
   pairCommand->add_flag("--cleartext", pairing.cleartext, "Authenticate, but do not encrypt");
 
   RunOptions running;

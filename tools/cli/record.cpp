@@ -57,7 +57,7 @@ Result<std::optional<toml::table>> readRecord(const std::filesystem::path& path,
   } catch (const toml::parse_error& problem) {
     return Error{fmt::format("{}, line {}: {}", path.string(), problem.source().begin.line, problem.description())};
   }
-  if (record["format"].value<std::int64_t>() != kFormat) {
+  if (record["format"].value_exact<std::int64_t>() != kFormat) {
     return Error{
         fmt::format("{} does not say `format = {}`; if a newer fargpu wrote it, upgrade", path.string(), kFormat)};
   }

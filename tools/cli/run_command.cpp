@@ -49,7 +49,8 @@ Result<Host> embeddedHost() {
   settings->findGrant = [grant = std::optional(listener::Grant{sha256(invite.secret)})](const std::string&) {
     return grant;
   };
-  return Host{{invite}, std::make_unique<listener::Listener>(std::move(*settings), std::move(key), std::move(socket))};
+  return Host{{.invite = invite, .transport = Transport::kTcp},
+              std::make_unique<listener::Listener>(std::move(*settings), std::move(key), std::move(socket))};
 }
 
 Result<Host> chooseHost() {

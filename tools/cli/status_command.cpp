@@ -5,6 +5,7 @@
 
 #include "tools/cli/commands.h"
 #include "tools/cli/home.h"
+#include "transport/auth/lane.h"
 #include "transport/wire/door.h"
 
 namespace fargpu::cli {
@@ -29,16 +30,19 @@ void describeHost(Report& report, const std::optional<Pairing>& pairing) {
   const std::string address = pairing->invite.address.text();
   const char* encryption = pairing->cleartext ? "none" : "TLS 1.3";
   const Result<Admission> admission = applyTo(*pairing, false);
+  const Result<std::string> notRdma = admission ? whyNotRdma(*pairing) : admission.error();
   host = {
       {"address", address}, {"name", pairing->invite.name}, {"encryption", encryption}, {"reachable", bool(admission)}};
   report.line("host", fmt::format("{} as {}, encryption: {}", address, pairing->invite.name, encryption));
-  if (!admission) {
+  if (!notRdma) {
     report.healthy = false;
-    host["error"] = admission.error().message;
-    return report.line("", admission.error().message);
+    host["error"] = notRdma.error().message;
+    return report.line("", notRdma.error().message);
   }
   host.update({{"gpus", admission->gpus}, {"memory_limit", admission->memory}, {"carrier", admission->carrier}});
   report.line("gpus", fmt::format("{}{}", fmt::join(admission->gpus, ", "), limitText(admission->memory)));
+  host.update({{"transport", notRdma->empty() ? "rdma" : "tcp"}, {"why_not_rdma", *notRdma}});
+  report.line("transport", notRdma->empty() ? "RDMA" : "TCP, since " + *notRdma);
   report.line("backend", admission->carrier);
 }
 

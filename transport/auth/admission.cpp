@@ -37,8 +37,8 @@ Result<Value> receiveMessage(Stream& stream, Clock::time_point deadline, Convert
   }
 }
 
-Result<Admission> apply(Stream& stream, const Pairing& host, bool wantsSession, Caller caller,
-                        Clock::time_point deadline) {
+Status sendApplication(Stream& stream, const Pairing& host, const Application& application,
+                       Clock::time_point deadline) {
   FARGPU_TRY(stream.send(bytesOf(Preamble{}), deadline));
   FARGPU_LET(session, unverifiedSession());
   if (Status secured = stream.handshake(std::move(session), deadline); !secured) {
@@ -48,35 +48,34 @@ Result<Admission> apply(Stream& stream, const Pairing& host, bool wantsSession, 
   if (fingerprint != host.invite.fingerprint) {
     return Error{"its key is not the one in the invite; if the host was set up anew, pair with a new invite"};
   }
-  FARGPU_TRY(sendMessage<wire::Application>(stream, [&](auto out) {
+  return sendMessage<wire::Application>(stream, [&](auto out) {
     out.setName(host.invite.name);
     out.setSecret(wire::toData(host.invite.secret));
-    out.setWantsSession(wantsSession);
+    out.setWantsSession(application.wantsSession);
     out.setCleartext(host.cleartext);
     out.setNode(host.node);
     out.setNodeMemory(host.nodeMemory);
-    out.setPid(caller.pid);
-    out.setPidNamespace(caller.pidNamespace);
-  }));
-  return receiveMessage<wire::Admission, Admission>(stream, deadline, [](auto in) {
-    Admission admission{.refusal = printable(in.getRefusal().cStr()),
-                        .session = wire::fromData<SessionId>(in.getSession()),
-                        .sessionKey = wire::fromData<Secret>(in.getSessionKey()),
-                        .carrier = printable(in.getCarrier().cStr()),
-                        .memory = in.getMemory()};
+    out.setPid(application.caller.pid);
+    out.setPidNamespace(application.caller.pidNamespace);
+    if (application.asksAbout) out.setAsksAbout(wire::toData(*application.asksAbout));
+  });
+}
+
+Result<Admission> receiveAdmission(Stream& stream, Admission admission, Clock::time_point deadline) {
+  return receiveMessage<wire::Admission, Admission>(stream, deadline, [&](auto in) {
+    admission.refusal = printable(in.getRefusal().cStr());
+    admission.carrier = printable(in.getCarrier().cStr());
+    admission.memory = in.getMemory();
+    admission.lease = std::chrono::seconds(std::max(in.getLeaseSeconds(), 1U));
     for (auto gpu : in.getGpus()) admission.gpus.push_back(printable(gpu.cStr()));
     return admission;
   });
 }
 
-Status secureLane(Stream& stream, Role role, const Secret& key) {
-  FARGPU_LET(session, sharedKeySession(role, key));
-  return stream.handshake(std::move(session), Clock::now() + kSetUpTime);
-}
-
 }  // namespace
 
-Result<Admission> applyTo(const Pairing& host, bool wantsSession, Caller caller) {
+Result<Admission> applyTo(const Pairing& host, bool wantsSession, Caller caller,
+                          const std::function<void(const Admission&)>& applied) {
   const auto deadline = Clock::now() + kSetUpTime;
   Result<Fd> socket = connectTcp(host.invite.address, deadline);
   if (!socket) {
@@ -84,7 +83,13 @@ Result<Admission> applyTo(const Pairing& host, bool wantsSession, Caller caller)
                  "; check that `fargpu serve` runs there and that no firewall blocks the port"};
   }
   Stream stream(std::move(*socket));
-  Result<Admission> admission = apply(stream, host, wantsSession, caller, deadline);
+  Result<Admission> admission = [&]() -> Result<Admission> {
+    FARGPU_TRY(sendApplication(stream, host, {.wantsSession = wantsSession, .caller = caller}, deadline));
+    Admission keys;
+    FARGPU_TRY(deriveSession(stream, keys));
+    if (applied) applied(keys);
+    return receiveAdmission(stream, keys, deadline);
+  }();
   const std::string where = host.invite.address.text();
   if (!admission) return Error{fmt::format("cannot use the host at {}: {}", where, admission.error().message)};
   if (!admission->refusal.empty())
@@ -92,15 +97,17 @@ Result<Admission> applyTo(const Pairing& host, bool wantsSession, Caller caller)
   return admission;
 }
 
-Result<std::unique_ptr<Stream>> openLane(const Pairing& host, const Admission& admission, LaneIndex lane) {
-  const auto deadline = Clock::now() + kSetUpTime;
+Result<std::string> askAbout(const Pairing& host, const SessionId& session, Clock::time_point deadline) {
   FARGPU_LET(socket, connectTcp(host.invite.address, deadline));
-  auto stream = std::make_unique<Stream>(std::move(socket));
-  const Preamble preamble{.purpose = Preamble::Purpose::kLane, .lane = lane, .session = admission.session};
-  FARGPU_TRY(stream->send(bytesOf(preamble), deadline));
-  FARGPU_TRY(secureLane(*stream, Role::kClient, admission.sessionKey));
-  stream->startPumping(host.cleartext);
-  return stream;
+  Stream stream(std::move(socket));
+  FARGPU_TRY(sendApplication(stream, host, {.asksAbout = session}, deadline));
+  FARGPU_LET(answer, receiveAdmission(stream, {}, deadline));
+  return answer.refusal;
+}
+
+Status deriveSession(const Stream& stream, Admission& admission) {
+  FARGPU_TRY(exportSecret(stream.tls(), "session-id", admission.session));
+  return exportSecret(stream.tls(), "session-key", admission.sessionKey);
 }
 
 Result<Application> receiveApplication(Stream& stream, const HostKey& key, Clock::time_point deadline) {
@@ -113,23 +120,21 @@ Result<Application> receiveApplication(Stream& stream, const HostKey& key, Clock
                        in.getCleartext(),
                        in.getNode(),
                        in.getNodeMemory(),
-                       {in.getPid(), in.getPidNamespace()}};
+                       {in.getPid(), in.getPidNamespace()},
+                       in.hasAsksAbout() ? std::optional(wire::fromData<SessionId>(in.getAsksAbout())) : std::nullopt};
   });
 }
 
 Status sendAdmission(Stream& stream, const Admission& admission) {
   return sendMessage<wire::Admission>(stream, [&](auto out) {
     out.setRefusal(admission.refusal);
-    out.setSession(wire::toData(admission.session));
-    out.setSessionKey(wire::toData(admission.sessionKey));
+    out.setLeaseSeconds(static_cast<std::uint32_t>(admission.lease.count()));
     out.setCarrier(admission.carrier);
     out.setMemory(admission.memory);
     auto gpus = out.initGpus(admission.gpus.size());
     for (unsigned i = 0; i < gpus.size(); ++i) gpus.set(i, admission.gpus[i]);
   });
 }
-
-Status acceptLane(Stream& stream, const Secret& sessionKey) { return secureLane(stream, Role::kServer, sessionKey); }
 
 Error refuse(Stream& stream, const Error& reason) {
   std::ignore = sendAdmission(stream, {.refusal = reason.message});

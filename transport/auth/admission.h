@@ -1,24 +1,24 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "transport/auth/invite.h"
 #include "transport/link/stream.h"
 #include "transport/ring/channel.h"
 
-// How a session starts. The relay applies to the listener over TLS and gets a session key. It then opens one more
-// connection for each lane, which the listener hands to the worker, and those two run TLS on the key.
+// How a session starts. The relay applies to the listener over TLS, from which both derive the session's id and key. So
+// the relay can open its lanes (lane.h) without waiting for the answer.
 namespace fargpu {
 
 inline constexpr std::uint16_t kProtocolVersion = 1;
-inline constexpr std::chrono::seconds kSetUpTime{8};
 
 using SessionId = std::array<std::byte, 16>;
 
 // The first bytes on every connection, in the clear, so that the listener knows whose it is.
 struct Preamble {
   static constexpr std::array<char, 6> kMagic = {'f', 'a', 'r', 'g', 'p', 'u'};
-  enum class Purpose : std::uint8_t { kApply, kLane };
+  enum class Purpose : std::uint8_t { kApply, kLane, kResume };
 
   std::array<char, 6> magic = kMagic;
   std::uint16_t version = kProtocolVersion;
@@ -42,6 +42,7 @@ struct Application {
   std::uint64_t node = 0;
   std::uint64_t nodeMemory = 0;
   Caller caller;
+  std::optional<SessionId> asksAbout;
 };
 
 struct Admission {
@@ -51,24 +52,32 @@ struct Admission {
   std::vector<std::string> gpus;
   std::string carrier;
   std::uint64_t memory = 0;
+  std::chrono::seconds lease = kDefaultLease;
 };
+
+enum class Transport : std::uint8_t { kAuto, kTcp, kRdma };
 
 // A client's standing choice of host.
 struct Pairing {
   Invite invite;
   bool cleartext = false;
+  Transport transport = Transport::kAuto;
   std::uint64_t node = 0;
   std::uint64_t nodeMemory = 0;
 };
 
-// The relay's side. Errors name the host, the cause and the remedy.
-Result<Admission> applyTo(const Pairing& host, bool wantsSession, Caller caller = {});
-Result<std::unique_ptr<Stream>> openLane(const Pairing& host, const Admission& admission, LaneIndex lane);
+// The relay's side. Errors name the host, the cause and the remedy. `applied` gets the session's id and key a round
+// trip before the answer is in.
+Result<Admission> applyTo(const Pairing& host, bool wantsSession, Caller caller = {},
+                          const std::function<void(const Admission&)>& applied = nullptr);
 
-// The listener's and the worker's side, after the preamble.
+// Why `session` is over; empty if it is not. Fails if the host cannot be asked.
+Result<std::string> askAbout(const Pairing& host, const SessionId& session, Clock::time_point deadline);
+
+// The listener's side, after the preamble.
 Result<Application> receiveApplication(Stream& stream, const HostKey& key, Clock::time_point deadline);
+Status deriveSession(const Stream& stream, Admission& admission);
 Status sendAdmission(Stream& stream, const Admission& admission);
-Status acceptLane(Stream& stream, const Secret& sessionKey);
 
 // Tells the applicant why, and returns the same.
 Error refuse(Stream& stream, const Error& reason);

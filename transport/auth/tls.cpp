@@ -4,18 +4,30 @@
 #include <openssl/pem.h>
 #include <openssl/rand.h>
 #include <openssl/ssl.h>
+#include <sys/auxv.h>
 
 #include <stdexcept>
 
 namespace fargpu {
 namespace {
 
+// The client's first choice is taken. With no AES instructions, as on a Raspberry Pi 4, ChaCha20 is several times
+// faster.
+const char* cipherSuites() {
+#ifdef __aarch64__
+  const bool hasAes = (::getauxval(AT_HWCAP) & HWCAP_AES) != 0;
+#else
+  const bool hasAes = __builtin_cpu_supports("aes") != 0;
+#endif
+  return hasAes ? "TLS_AES_128_GCM_SHA256:TLS_CHACHA20_POLY1305_SHA256"
+                : "TLS_CHACHA20_POLY1305_SHA256:TLS_AES_128_GCM_SHA256";
+}
+
 Result<OpenSsl<SSL_CTX>> newContext() {
   OpenSsl<SSL_CTX> context(SSL_CTX_new(TLS_method()));
   // No tickets: a lane that drops encryption must have no TLS record after its handshake.
   if (!context || SSL_CTX_set_min_proto_version(context.get(), TLS1_3_VERSION) != 1 ||
-      SSL_CTX_set_ciphersuites(context.get(), "TLS_AES_128_GCM_SHA256:TLS_CHACHA20_POLY1305_SHA256") != 1 ||
-      SSL_CTX_set_num_tickets(context.get(), 0) != 1) {
+      SSL_CTX_set_ciphersuites(context.get(), cipherSuites()) != 1 || SSL_CTX_set_num_tickets(context.get(), 0) != 1) {
     return tlsError("set up TLS");
   }
   return context;
@@ -121,9 +133,20 @@ Result<Digest> peerFingerprint(const TlsSession& session) {
   return fingerprintOf(X509_get0_pubkey(certificate));
 }
 
+Status exportSecret(const TlsSession& session, std::string_view purpose, MutableBytes bytes) {
+  const std::string label = "EXPORTER-fargpu-" + std::string(purpose);
+  if (SSL_export_keying_material(session.get(), reinterpret_cast<unsigned char*>(bytes.data()), bytes.size(),
+                                 label.data(), label.size(), nullptr, 0, 0) != 1) {
+    return tlsError("derive a key");
+  }
+  return Ok{};
+}
+
 Result<TlsSession> sharedKeySession(Role role, const Secret& key) {
   FARGPU_LET(session, anonymousSession(role));
   SSL_set_app_data(session.get(), const_cast<Secret*>(&key));
+  // The key is fresh from an exchange that followed the system's policy, so a second one may as well be the cheapest.
+  if (SSL_set1_groups_list(session.get(), "P-256") != 1) return tlsError("set up TLS");
   // The server has no certificate and the client trusts none, so only the key can complete a handshake.
   if (role == Role::kServer) {
     SSL_set_psk_server_callback(session.get(), [](SSL* ssl, const char*, unsigned char* out, unsigned room) {

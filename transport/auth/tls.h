@@ -50,6 +50,9 @@ class HostKey {
 Result<TlsSession> unverifiedSession();
 Result<Digest> peerFingerprint(const TlsSession& session);
 
+// Fills `bytes` with a secret that only the two ends of `session` know, and that differs for each `purpose`.
+Status exportSecret(const TlsSession& session, std::string_view purpose, MutableBytes bytes);
+
 // TLS between two holders of `key`, which must outlive the handshake.
 enum class Role { kClient, kServer };
 Result<TlsSession> sharedKeySession(Role role, const Secret& key);

@@ -16,7 +16,7 @@ class PlainCarrier final : public Carrier {
     bool moved = false;
     if (const Bytes bytes = outgoing.contents(); !bytes.empty()) {
       const ssize_t sent = ::send(socket_, bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
-      if (sent < 0 && errno != EAGAIN) return connectionError(-errno);
+      if (sent < 0 && errno != EAGAIN && errno != EPIPE) return connectionError(-errno);
       if (sent > 0) outgoing.drained(sent);
       moved = sent > 0;
     }
@@ -28,14 +28,7 @@ class PlainCarrier final : public Carrier {
   }
 
   bool sleep(Buffer& outgoing, Buffer&, int bell, std::optional<Clock::duration> timeout) override {
-    std::array<pollfd, 2> watched{
-        {{socket_, static_cast<short>(outgoing.empty() ? POLLIN : POLLIN | POLLOUT)}, {bell, POLLIN}}};
-    const timespec limit = toTimespec(timeout.value_or(Clock::duration{}));
-    ::ppoll(watched.data(), watched.size(), timeout ? &limit : nullptr, nullptr);
-    if (watched[1].revents == 0) return true;
-    char ring = 0;
-    const ssize_t size = ::recv(bell, &ring, 1, MSG_DONTWAIT);
-    return size > 0 || (size < 0 && errno == EAGAIN);
+    return awaitSocketOrBell(socket_, outgoing.empty() ? POLLIN : POLLIN | POLLOUT, bell, timeout);
   }
 
  private:
@@ -45,6 +38,16 @@ class PlainCarrier final : public Carrier {
 }  // namespace
 
 std::unique_ptr<Carrier> plainCarrier(int socket) { return std::make_unique<PlainCarrier>(socket); }
+
+bool awaitSocketOrBell(int socket, short events, int bell, std::optional<Clock::duration> timeout) {
+  std::array<pollfd, 2> watched{{{socket, events}, {bell, POLLIN}}};
+  const timespec limit = toTimespec(timeout.value_or(Clock::duration{}));
+  ::ppoll(watched.data(), watched.size(), timeout ? &limit : nullptr, nullptr);
+  if (watched[1].revents == 0) return true;
+  char ring = 0;
+  const ssize_t size = ::recv(bell, &ring, 1, MSG_DONTWAIT);
+  return size > 0 || (size < 0 && errno == EAGAIN);
+}
 
 Error connectionError(long result) {
   return {result == 0 ? "the connection was closed" : std::generic_category().message(static_cast<int>(-result))};

@@ -1,3 +1,4 @@
+// A pump's connection, and its timing. pump_send.cpp and pump_receive.cpp have the two directions.
 #include "transport/link/pump.h"
 
 #include <bit>
@@ -5,97 +6,121 @@
 #include "transport/ring/backoff.h"
 
 namespace fargpu {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr int kMissedHeartbeats = 5;
+
+}  // namespace
 
 static_assert(std::endian::native == std::endian::little, "the wire is little-endian");
 
-Pump::Pump(const Channel& channel, LaneIndex lane, Fd bell, std::unique_ptr<Stream> stream)
+Pump::Pump(const Channel& channel, LaneIndex lane, Fd bell, const Options& options)
     : channel_(channel),
       outgoing_(channel.outgoing(lane)),
       incoming_(channel.incoming(lane)),
       asleep_(channel.pumpAsleep(lane)),
       bell_(std::move(bell)),
-      stream_(std::move(stream)) {}
+      options_(options),
+      packer_(options.sendsChunks),
+      heartbeat_(std::min<Clock::duration>(options.lease / (3 * kMissedHeartbeats), 2s)) {}
 
-bool Pump::owesSegment() const {
-  return (hasOutput() || incoming_.needsAcknowledgement(acknowledged_, incoming_.released())) &&
-         stream_->writable() > sizeof(Segment);
+void Pump::connect(std::unique_ptr<Stream> stream) {
+  const std::lock_guard lock(offering_);
+  offer_ = std::move(stream);
+  offered_ = true;
 }
 
-Result<bool> Pump::send() {
-  if (!owesSegment()) return false;
-  const std::uint64_t written = outgoing_.written(), consumed = incoming_.released();
-  if (written < sent_ || written - released_ > outgoing_.capacity() || consumed < acknowledged_ ||
-      consumed > received_) {
-    return Error{"the program overwrote its rings"};
-  }
-  const Segment segment{sent_, consumed,
-                        std::min<std::uint64_t>(written - sent_, stream_->writable() - sizeof segment)};
-
-  // A small body shares the header's TLS record.
-  std::array<std::byte, 4 * kKiB> joined;
-  const Bytes body(outgoing_.at(sent_), segment.size);
-  const bool small = sizeof segment + body.size() <= joined.size();
-  copyBytes(joined.data(), bytesOf(segment));
-  if (small) copyBytes(joined.data() + sizeof segment, body);
-  FARGPU_TRY(stream_->write({joined.data(), sizeof segment + (small ? body.size() : 0)}));
-  if (!small) FARGPU_TRY(stream_->write(body));
-
-  sent_ += segment.size;
-  acknowledged_ = consumed;
-  return true;
+void Pump::takeConnection() {
+  if (connected()) broken(Break::kCut, {});
+  const std::lock_guard lock(offering_);
+  connection_.stream = std::move(offer_);
+  offered_ = false;
+  if (connection_.stream->overTcp()) connection_.pace.emplace(Pace::Sample::of(connection_.stream->socket()));
+  // If all that we sent has been acknowledged, there is no need to wait to hear how much arrived.
+  connection_.awaitsResume = farthestSent_ != released_;
+  sent_ = farthestSent_;
+  remark({.position = received_, .kind = Segment::Kind::kResume});
+  packer_.reconnected();
+  heard_ = Clock::now();
+  nextHeartbeat_ = heard_ + heartbeat_;
 }
 
-Status Pump::accept(const Segment& segment) {
-  if (segment.position != received_) return Error{"malformed frame: out of sequence"};
-  if (segment.size > incoming_.capacity() - (received_ - acknowledged_)) {
-    return Error{"malformed frame: larger than the space granted"};
+Error Pump::broken(Break kind, Error cause) {
+  break_ = kind;
+  if (!resumable()) return cause;
+  abortTcp(connection_.stream->socket());
+  connection_ = {};
+  leaseEnd_ = heard_ + options_.lease;
+  if (kind == Break::kClosedByPeer && options_.leaseAfterClose) {
+    leaseEnd_ = std::min(leaseEnd_, Clock::now() + *options_.leaseAfterClose);
   }
-  if (segment.acknowledged < released_ || segment.acknowledged > sent_) {
-    return Error{"malformed frame: acknowledges bytes that were not sent"};
-  }
-  outgoing_.released() = released_ = segment.acknowledged;
-  bodyLeft_ = segment.size;
+  return cause;
+}
+
+// Heartbeats come from the pumps, so they go on however long a kernel runs. TCP's own would not see past a proxy.
+Status Pump::keepTime(bool heard) {
+  const auto now = Clock::now();
+  if (heard) heard_ = now;
+  if (now < nextHeartbeat_) return Ok{};
+  nextHeartbeat_ = now + heartbeat_;
+  if (now - heard_ > kMissedHeartbeats * heartbeat_) return broken(Break::kCut, {"it has fallen silent"});
+  if (!std::exchange(spoke_, false) && connection_.remarks.empty()) remark({.kind = Segment::Kind::kHeartbeat});
   return Ok{};
 }
 
-Result<bool> Pump::receive() {
-  for (bool moved = false;; moved = true) {
-    const bool inBody = bodyLeft_ > 0;
-    FARGPU_LET(size, stream_->read(inBody ? MutableBytes(incoming_.at(received_), bodyLeft_)
-                                          : mutableBytesOf(arriving_).subspan(headerBytes_)));
-    if (size == 0) return moved;
-    if (inBody) {
-      bodyLeft_ -= size;
-      incoming_.written() = received_ += size;
-    } else {
-      headerBytes_ = (headerBytes_ + size) % sizeof arriving_;
-      if (headerBytes_ == 0) FARGPU_TRY(accept(arriving_));
-    }
-  }
-}
-
 Result<bool> Pump::step() {
+  if (offered_) takeConnection();
+  if (!connected()) return false;
   FARGPU_LET(sent, send());
-  const Result<bool> moved = stream_->advance();
-  FARGPU_LET(received, receive());  // Even from a connection that has ended: its last words may say why.
-  if (received) channel_.wakeEndpoint();
-  if (!moved) return moved.error();
-  return sent || *moved || received;
+  const Result<bool> moved = connection_.stream->advance();
+  const std::uint64_t before = received_ + released_;
+  const Result<bool> heard = receive();  // Even from a connection that has ended: its last words may say why.
+  if (received_ + released_ != before) channel_.wakeEndpoint();
+  FARGPU_TRY(heard);
+  if (!moved) {
+    const bool closed = moved.error().message == connectionError(0).message;
+    return broken(closed ? Break::kClosedByPeer : Break::kCut, moved.error());
+  }
+  FARGPU_TRY(keepTime(*heard));
+  return sent || *moved || *heard;
 }
 
 Status Pump::sleep(std::optional<Clock::duration> timeout) {
+  if (offered_) return Ok{};
+  const Clock::duration longest = connected() ? heartbeat_ : leaseEnd_ - Clock::now();
+  if (longest <= 0s) return broken(Break::kLeaseOver, {"its lease ran out"});
+  timeout = std::min(timeout.value_or(longest), longest);
+
   asleep_ = 1;
-  const bool endpointThere = owesSegment() || stream_->sleep(bell_.get(), timeout);
+  const Result<bool> sent = connected() ? send() : false;  // What came just before that store rang no bell.
+  const bool endpointThere =
+      !sent || *sent ||
+      (connected() ? connection_.stream->sleep(bell_.get(), timeout) : awaitSocketOrBell(-1, 0, bell_.get(), timeout));
   asleep_ = 0;
-  if (!endpointThere) return Error{"the program has gone"};
+  FARGPU_TRY(sent);
+  if (!endpointThere) return broken(Break::kEndpointGone, {"the program has gone"});
   return Ok{};
 }
 
 Error Pump::run() {
   for (Backoff backoff;;) {
     FARGPU_LET(moved, step());
-    if (moved) backoff.restart();
+    if (moved) {
+      backoff.restart();
+      channel_.notePumpsProcessor();
+    }
     if (moved ? Backoff::crowded() : !backoff.poll()) FARGPU_TRY(sleep(std::nullopt));
+  }
+}
+
+void Pump::sayGoodbye() {
+  if (offered_) takeConnection();
+  remark({.kind = Segment::Kind::kGoodbye});
+  // The peer hangs up when it has read that. Closing first could reset the connection, and lose it.
+  for (const auto deadline = Clock::now() + 1s; connected() && Clock::now() < deadline && step();) {
+    connection_.stream->sleep(-1, 10ms);
   }
 }
 

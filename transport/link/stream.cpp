@@ -4,6 +4,11 @@
 #include <openssl/ssl.h>
 
 namespace fargpu {
+namespace {
+
+constexpr std::size_t kWorthBorrowing = 32 * kKiB;
+
+}  // namespace
 
 // Lets OpenSSL read and write our buffers, so that TLS works the same over every carrier.
 BIO* Stream::newBio() {
@@ -70,6 +75,19 @@ Result<std::size_t> Stream::read(MutableBytes bytes) {
   return done;
 }
 
+Status Stream::writeInPlace(Bytes bytes) {
+  if (tls_ || bytes.size() < 4 * kWorthBorrowing) return write(bytes);
+  outgoing_.borrowBytes(bytes);
+  return Ok{};
+}
+
+Result<std::size_t> Stream::readInPlace(MutableBytes bytes) {
+  if (tls_) return read(bytes);
+  if (const std::size_t size = incoming_.takeFromBorrowedRoom(); size > 0 || incoming_.hasBorrowedRoom()) return size;
+  if (incoming_.empty() && bytes.size() >= kWorthBorrowing) incoming_.borrowRoom(bytes);
+  return takeRaw(bytes);
+}
+
 Status Stream::awaitProgress(Clock::time_point deadline) {
   if (Clock::now() > deadline) return Error{"no answer came in time"};
   FARGPU_LET(moved, advance());
@@ -112,9 +130,11 @@ Status Stream::receive(MutableBytes bytes, Clock::time_point deadline) {
   return Ok{};
 }
 
-void Stream::startPumping(bool cleartext) {
+void Stream::startPumping(bool cleartext, std::unique_ptr<Carrier> carrier) {
+  overTcp_ = !carrier;
   if (cleartext) tls_.reset();
-  if (auto faster = uringCarrier(socket_.get())) carrier_ = std::move(faster);
+  if (overTcp_) carrier = uringCarrier(socket_.get());
+  if (carrier) carrier_ = std::move(carrier);
 }
 
 }  // namespace fargpu

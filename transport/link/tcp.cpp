@@ -99,12 +99,13 @@ Result<Fd> connectTcp(const Address& address, Clock::time_point deadline) {
   });
 }
 
-void tuneTcp(int socket) {
-  setOption(socket, IPPROTO_TCP, TCP_NODELAY, 1);
-  setOption(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
-  setOption(socket, IPPROTO_TCP, TCP_KEEPIDLE, kLease.count() / 3);
-  setOption(socket, IPPROTO_TCP, TCP_KEEPINTVL, kLease.count() / 9);
-  setOption(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, std::chrono::milliseconds(kLease).count());
+bool wasRefused(const Error& error) { return error.message.ends_with(std::generic_category().message(ECONNREFUSED)); }
+
+void tuneTcp(int socket) { setOption(socket, IPPROTO_TCP, TCP_NODELAY, 1); }
+
+void abortTcp(int socket) {
+  const linger atOnce{.l_onoff = 1};
+  ::setsockopt(socket, SOL_SOCKET, SO_LINGER, &atOnce, sizeof atOnce);
 }
 
 Address localAddress(int socket) { return describe(socket, ::getsockname); }

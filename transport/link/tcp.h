@@ -11,8 +11,11 @@ namespace fargpu {
 
 inline constexpr std::uint16_t kDefaultPort = 7447;
 
-// How long a silent peer keeps its session.
-inline constexpr std::chrono::seconds kLease{45};
+// For each step of making a connection.
+inline constexpr std::chrono::seconds kSetUpTime{8};
+
+// How long a host keeps the state of a client that it cannot hear, unless its operator says otherwise.
+inline constexpr std::chrono::seconds kDefaultLease{300};
 
 struct Address {
   std::string host;
@@ -26,8 +29,14 @@ struct Address {
 Result<Fd> listenTcp(const Address& address);
 Result<Fd> connectTcp(const Address& address, Clock::time_point deadline);
 
-// Sets no-delay and the lease. connectTcp does this itself.
+// Whether connectTcp failed because nothing listens there.
+bool wasRefused(const Error& error);
+
+// Sets no-delay. connectTcp does this itself.
 void tuneTcp(int socket);
+
+// Makes closing it send a reset. An orderly close would tell the peer that this process has gone.
+void abortTcp(int socket);
 
 Address localAddress(int socket);
 Address peerAddress(int socket);

@@ -1,6 +1,7 @@
 #include "transport/ring/channel.h"
 
 #include <linux/futex.h>
+#include <sched.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
@@ -55,6 +56,15 @@ bool Channel::Sleeper::sleep(Clock::duration timeout) const {
   return ::syscall(SYS_futex, &shared_.wakeups.value, FUTEX_WAIT, seen_, &limit) == 0 || errno == EAGAIN;
 }
 
+// Counted from 1, so that 0 is none. Written only when it changes, to keep its cache line shared.
+void Channel::notePumpsProcessor() const {
+  if (!sharesPumpsProcessor()) shared().pumpsProcessor.value = ::sched_getcpu() + 1;
+}
+
+bool Channel::sharesPumpsProcessor() const {
+  return shared().pumpsProcessor.value == static_cast<std::uint32_t>(::sched_getcpu() + 1);
+}
+
 void Channel::wakeEndpoint() const {
   if (shared().sleepers.value == 0) return;
   ++shared().wakeups.value;
@@ -69,9 +79,17 @@ void Channel::fail(std::string_view reason) const {
   wakeEndpoint();
 }
 
-std::string Channel::failure() const {
-  const auto& reason = shared().reason;
-  return {reason.data(), ::strnlen(reason.data(), reason.size())};
+std::string Channel::failure() const { return read(shared().reason); }
+
+void Channel::tell(std::string_view news) const {
+  shared().news = {};
+  news.copy(shared().news.data(), shared().news.size() - 1);
+  shared().hasNews = true;
+  wakeEndpoint();
+}
+
+std::string Channel::takeNews() const {
+  return shared().hasNews && shared().hasNews.exchange(false) ? read(shared().news) : "";
 }
 
 }  // namespace fargpu

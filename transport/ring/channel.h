@@ -55,6 +55,11 @@ class Channel {
   Ring incoming(LaneIndex lane) const { return ring(2 * std::size_t{lane} + 1); }
   std::atomic<std::uint32_t>& pumpAsleep(LaneIndex lane) const { return shared().pumpAsleep[lane].value; }
 
+  // An endpoint on the same processor as its pump sleeps at once. Yielding would do only within one control group:
+  // across two, as between a container and the relay, the scheduler lets the one who polls use up an equal share first.
+  void notePumpsProcessor() const;
+  bool sharesPumpsProcessor() const;
+
   // Sleeps until wakeEndpoint(), unless `ready` already holds. Returns false after `timeout`.
   template <typename Ready>
   bool sleepUnless(Ready&& ready, Clock::duration timeout) const {
@@ -68,17 +73,24 @@ class Channel {
   bool failed() const { return shared().state.load() == kFailed; }
   std::string failure() const;
 
+  // What the relay has to say about the link, for the program's standard error. Only the latest is kept.
+  void tell(std::string_view news) const;
+  std::string takeNews() const;
+
  private:
   enum State : std::uint32_t { kOpen, kFailing, kFailed };
   struct Flag {
     alignas(64) std::atomic<std::uint32_t> value;
   };
+  using Text = std::array<char, 1024>;
+  static std::string read(const Text& text) { return {text.data(), ::strnlen(text.data(), text.size())}; }
   struct Shared {
     std::array<Ring::Positions, 2 * kLaneCount> rings;
     std::array<Flag, kLaneCount> pumpAsleep;
-    Flag sleepers, wakeups;
+    Flag sleepers, wakeups, pumpsProcessor;
     alignas(64) std::atomic<State> state;
-    std::array<char, 1024> reason;
+    std::atomic<bool> hasNews;
+    Text reason, news;
   };
 
   class Sleeper {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "transport/base/log.h"
 #include "transport/ring/backoff.h"
 #include "transport/ring/port.h"
 
@@ -31,9 +32,20 @@ class Endpoint {
   void awaitChange(std::uint64_t seen, Clock::duration limit = kLongestSleep) const {
     const auto changed = [&] { return epoch() != seen; };
     for (Backoff backoff; !changed();) {
-      if (backoff.poll()) continue;
+      if (!channel_.sharesPumpsProcessor() && backoff.poll()) continue;
+      passOnNews();
       if (!channel_.sleepUnless(changed, limit)) checkPumps();
       return;
+    }
+  }
+
+  // For a program that polls: gives the pump a turn on the processor.
+  void giveWay(std::uint64_t seen) const {
+    passOnNews();
+    if (!channel_.sharesPumpsProcessor()) {
+      Backoff().poll();
+    } else {
+      channel_.sleepUnless([&] { return epoch() != seen; }, std::chrono::microseconds(20));
     }
   }
 
@@ -48,6 +60,10 @@ class Endpoint {
   }
 
  private:
+  void passOnNews() const {
+    if (const std::string news = channel_.takeNews(); !news.empty()) logLine(news);
+  }
+
   Channel channel_;
   std::array<Port, kLaneCount> ports_;
   std::atomic<std::uint64_t> notified_ = 0;

@@ -13,13 +13,13 @@ struct Application {
   nodeMemory @5 :UInt64;   # Bytes; 0 is no limit.
   pid @6 :UInt32;
   pidNamespace @7 :UInt64;
+  asksAbout @8 :Data;      # A session, which the client could not resume. A refusal says why it is over.
 }
 
 struct Admission {
   refusal @0 :Text;        # Empty when admitted.
-  session @1 :Data;
-  sessionKey @2 :Data;
-  gpus @3 :List(Text);     # The names of those granted.
-  carrier @4 :Text;
-  memory @5 :UInt64;       # The invite's limit in bytes; 0 is none.
+  gpus @1 :List(Text);     # The names of those granted.
+  carrier @2 :Text;
+  memory @3 :UInt64;       # The invite's limit in bytes; 0 is none.
+  leaseSeconds @4 :UInt32;
 }

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <future>
+
+#include "transport/auth/lane.h"
+#include "transport/link/pump.h"
+
+namespace fargpu::vdev {
+
+// How far a session's application has come. A lane's connection is made meanwhile, which saves two round trips.
+struct Prospect {
+  std::shared_future<std::optional<Admission>> keys, admission;  // Empty if it got no further.
+};
+
+// One lane of one session. It carries on over one connection after another, until the session ends.
+class Link {
+ public:
+  Link(const Pairing& host, const Channel& channel, LaneIndex lane) : host_(host), channel_(channel), lane_(lane) {}
+
+  void carry(const Prospect& prospect, Fd bell) const;
+
+ private:
+  Status pump(const Prospect& prospect, Fd bell) const;
+  Status resume(Pump& pump, const Admission& admission, const Error& cause) const;
+  void report(const std::string& news) const;
+
+  const Pairing& host_;
+  const Channel& channel_;
+  const LaneIndex lane_;
+};
+
+}  // namespace fargpu::vdev
