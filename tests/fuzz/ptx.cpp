@@ -33,6 +33,29 @@ constexpr std::string_view kDeclarations = R"(
 }
 .section .debug_str { .b8 0 })";
 
+// Those that the tests do not have on a line by themselves.
+constexpr const char* kRarerInstructions[] = {
+    "mbarrier.init.shared.b64 [common], 34; mbarrier.arrive.expect_tx.shared.b64 _, [common], 16",
+    "mbarrier.try_wait.parity.shared.b64 p, [common], 1; mbarrier.test_wait.shared.b64 p, [common], x",
+    "mbarrier.complete_tx.shared.b64 [common], 16; mbarrier.pending_count.b64 r, x",
+    "mbarrier.arrive_drop.shared.b64 _, [common]; mbarrier.inval.shared.b64 [common]",
+    "cp.async.ca.shared.global [wide], [x+272], 8, 3; cp.async.wait_all",
+    "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [wide], [x], 16, [common]",
+    "cp.async.bulk.tensor.2d.shared::cluster.global.tile.mbarrier::complete_tx::bytes [r], [x, {a, b}], [r]",
+    "mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 {r, r}, {a, a, a, a}, {b, b}, {r, r}",
+    "mma.sync.aligned.m16n8k32.row.col.s32.s8.u8.s32 {r, r, r, r}, {a, a, a, a}, {b, b}, {r, r, r, r}",
+    "ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {a, b}, [wide]; stmatrix.sync.aligned.m8n8.x1.shared.b16 [wide], "
+    "{a}",
+    "movmatrix.sync.aligned.m8n8.trans.b16 r, a",
+    "tex.grad.2d.v4.f32.f32 {r, r, r, r}, [x, {a, b}], {a, b}, {a, b}; tld4.r.2d.v4.f32.f32 {r, r, r, r}, [x, {a, b}]",
+    "txq.width.b32 r, [x]; suq.height.b32 r, [x]",
+    "elect.sync r|p, -1; barrier.cluster.arrive; barrier.cluster.wait; fence.sc.gpu; membar.gl",
+    "match.all.sync.b32 r|p, a, -1; redux.sync.min.s32 r, a, -1; vote.sync.ballot.b32 r, !p, -1; activemask.b32 r",
+    "stacksave.u64 x; alloca.u64 y, 16, 8; stackrestore.u64 x; nanosleep.u32 1; trap; exit",
+    "createpolicy.fractional.L2::evict_last.b64 x, 0.5; prefetch.global.L2 [x]; mapa.u64 x, y, 1",
+    "copysign.f32 r, a, b; testp.normal.f32 p, a; bmsk.wrap.b32 r, a, b; popc.b64 r, x",
+};
+
 // Declares the registers that nvcc uses, and the names that the tests of instructions do.
 std::string kernelAround(std::string_view body) {
   return std::string(kPtxStart) + R"(.entry k(.param .u64 out) {
@@ -62,6 +85,7 @@ bool feed(std::string_view input) { return loadAndDecode(std::string(" ").append
 
 std::vector<std::string> seeds() {
   std::vector<std::string> inputs = {std::string(kPtxStart).append(kDeclarations)};
+  for (const char* instructions : kRarerInstructions) inputs.push_back(kernelAround(instructions));
   std::map<std::string, std::string> kernels;
   for (const char* name : {"api.ptx", "matrix.ptx", "teamwork.ptx", "textures.ptx"}) {
     addInstructions(kernels, contentsOf(std::filesystem::path(BUILD_FOLDER "/tests/softgpu") / name), false);
