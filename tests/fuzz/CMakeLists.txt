@@ -32,6 +32,8 @@ fuzzer(ptx LIBRARIES softgpu SEEDS_NEED softgpu_tests)
 fuzzer(images SOURCES transport/wire/module_image.cpp LIBRARIES softgpu SEEDS_NEED softgpu_tests)
 fuzzer(invites SOURCES tools/cli/home.cpp tools/cli/record.cpp LIBRARIES transport tomlplusplus::tomlplusplus)
 fuzzer(ioctls SOURCES driver-shim/ioctl/device.cpp LIBRARIES softgpu transport_core)
+fuzzer(pump LIBRARIES transport)
+target_link_options(fuzz_pump PRIVATE LINKER:--wrap=getsockopt)
 
 add_library(fuzz_fixed_addresses SHARED fixed_addresses.cpp)
 add_executable(fuzz_record record.cpp)
