@@ -51,9 +51,13 @@ std::string memlockRemedy() {
                      limit / kKiB);
 }
 
-Result<std::string> describe() {
+bool hasDevice() {
   std::error_code missing;
-  if (std::filesystem::is_empty("/sys/class/infiniband", missing) || missing) return Error{"there is no RDMA device"};
+  return !std::filesystem::is_empty("/sys/class/infiniband", missing) && !missing;
+}
+
+Result<std::string> describe() {
+  if (!hasDevice()) return Error{"there is no RDMA device"};
   if (memlockLimit() < kLeastMemlock && !mayExceedMemlock()) return Error{memlockRemedy()};
   if (::access("/dev/infiniband/rdma_cm", R_OK | W_OK) != 0) {
     return Error{Error::fromErrno("use /dev/infiniband/rdma_cm").message +

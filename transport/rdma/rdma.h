@@ -8,7 +8,11 @@
 // Moves a lane from its authenticated TCP connection to an RDMA queue pair.
 namespace fargpu::rdma {
 
+// Whether the kernel has one, usable or not. Opens nothing.
+bool hasDevice();
+
 // The usable devices in words, or why there are none. Loads no library on a machine that has no device.
+// Devices stay open, and the kernel refuses them to a process that has since changed its user or entered a sandbox.
 Result<std::string> describe();
 
 struct Rendezvous {
@@ -27,7 +31,6 @@ struct Rendezvous {
 };
 
 // The relay connects and the worker accepts. Both succeed or both fail, and either way the stream is left in step.
-// Destroy a lane's last carrier first: until then its peer can still write into the ring.
 Result<std::unique_ptr<Carrier>> connect(const Rendezvous& rendezvous);
 Result<std::unique_ptr<Carrier>> accept(const Rendezvous& rendezvous);
 
