@@ -38,18 +38,16 @@ Status Link::pump(const Prospect& prospect, Fd bell) const {
 
   Pump pump(channel_, lane_, std::move(bell), {.lease = admission->lease, .sendsChunks = lane_ == kBulkLane});
   if (joined) {
-    if (!joined->whyNotRdma.empty() && host_.transport == Transport::kAuto && rdma::describe()) {
-      report("using TCP, since " + joined->whyNotRdma);
-    }
+    reportTcp(prospect, *joined);
     pump.connect(std::move(joined->stream));
   } else {
     if (host_.transport == Transport::kRdma) return joined.error();
-    FARGPU_TRY(resume(pump, *admission, joined.error()));
+    FARGPU_TRY(resume(pump, prospect, *admission, joined.error()));
   }
   for (;;) {
     const Error cause = pump.run();
     if (pump.resumable() && !channel_.failed()) {
-      FARGPU_TRY(resume(pump, *admission, cause));
+      FARGPU_TRY(resume(pump, prospect, *admission, cause));
     } else {
       // The worker then exits, which ends the other lane.
       pump.sayGoodbye();
@@ -58,7 +56,7 @@ Status Link::pump(const Prospect& prospect, Fd bell) const {
   }
 }
 
-Status Link::resume(Pump& pump, const Admission& admission, const Error& cause) const {
+Status Link::resume(Pump& pump, const Prospect& prospect, const Admission& admission, const Error& cause) const {
   const std::string where = host_.invite.address.text();
   const auto began = Clock::now();
   auto lastNotRefused = began;
@@ -78,7 +76,7 @@ Status Link::resume(Pump& pump, const Admission& admission, const Error& cause) 
     if (socket) {
       if (auto joined = joinLane(std::move(*socket), host_, admission, {lane_, true, &channel_}, deadline)) {
         pump.connect(std::move(joined->stream));
-        if (reported) report(fmt::format("reached the GPU host at {} again", where));
+        if (!reportTcp(prospect, *joined) && reported) report(fmt::format("reached the GPU host at {} again", where));
         return Ok{};
       }
       const Result<std::string> ending = askAbout(host_, admission.session, deadline);
@@ -89,6 +87,17 @@ Status Link::resume(Pump& pump, const Admission& admission, const Error& cause) 
                          cause.message, admission.lease.count()));
     }
   }
+}
+
+// Returns whether a machine that has RDMA is going without. Either lane may be alone in that.
+bool Link::reportTcp(const Prospect& prospect, const JoinedLane& joined) const {
+  if (joined.whyNotRdma.empty() || host_.transport != Transport::kAuto || !rdma::hasDevice()) return false;
+  if (!prospect.toldOfTcp.exchange(true)) {
+    const std::string news = "using TCP, since " + joined.whyNotRdma;
+    logLine(news);
+    channel_.tell(news);
+  }
+  return true;
 }
 
 // Both lanes fare alike, so one speaks for both.

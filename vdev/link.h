@@ -10,6 +10,7 @@ namespace fargpu::vdev {
 // How far a session's application has come. A lane's connection is made meanwhile, which saves two round trips.
 struct Prospect {
   std::shared_future<std::optional<Admission>> keys, admission;  // Empty if it got no further.
+  mutable std::atomic<bool> toldOfTcp = false;
 };
 
 // One lane of one session. It carries on over one connection after another, until the session ends.
@@ -21,7 +22,8 @@ class Link {
 
  private:
   Status pump(const Prospect& prospect, Fd bell) const;
-  Status resume(Pump& pump, const Admission& admission, const Error& cause) const;
+  Status resume(Pump& pump, const Prospect& prospect, const Admission& admission, const Error& cause) const;
+  bool reportTcp(const Prospect& prospect, const JoinedLane& joined) const;
   void report(const std::string& news) const;
 
   const Pairing& host_;

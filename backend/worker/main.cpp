@@ -38,7 +38,7 @@ Error serveSession(const std::string& driverPath) {
     FARGPU_TRY(sandbox::confine({.hidden = {setup.home.data()},
                                  .folder = setup.folder.data(),
                                  .sharedMemory = setup.sharedMemory.data(),
-                                 .rdma = static_cast<bool>(rdma::describe())}));
+                                 .rdma = rdma::hasDevice()}));
   }
   FARGPU_TRY(DeviceOutput::capture());
 

@@ -65,7 +65,12 @@ Result<std::string> whyNotRdma(const Pairing& host) {
     return devices.error().message;
   }
   FARGPU_LET(admission, applyTo(host, true));
-  FARGPU_LET(joined, openLane(host, admission, kBulkLane));
+  // In cleartext the rings are registered too, which is what a memlock limit may forbid.
+  FARGPU_LET(memory, Channel::createMemory());
+  FARGPU_LET(channel, Channel::map(memory.get()));
+  const auto deadline = Clock::now() + kSetUpTime;
+  FARGPU_LET(socket, connectTcp(host.invite.address, deadline));
+  FARGPU_LET(joined, joinLane(std::move(socket), host, admission, {kBulkLane, false, &channel}, deadline));
   const Segment goodbye{.kind = Segment::Kind::kGoodbye};
   FARGPU_TRY(joined.stream->send(bytesOf(goodbye), Clock::now() + kSetUpTime));
   return joined.whyNotRdma;
