@@ -92,7 +92,7 @@ Status Link::resume(Pump& pump, const Prospect& prospect, const Admission& admis
 // Returns whether a machine that has RDMA is going without. Either lane may be alone in that.
 bool Link::reportTcp(const Prospect& prospect, const JoinedLane& joined) const {
   if (joined.whyNotRdma.empty() || host_.transport != Transport::kAuto || !rdma::hasDevice()) return false;
-  if (!prospect.toldOfTcp.exchange(true)) {
+  if (!prospect.toldOfTcp->exchange(true)) {
     const std::string news = "using TCP, since " + joined.whyNotRdma;
     logLine(news);
     channel_.tell(news);

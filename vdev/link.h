@@ -10,7 +10,7 @@ namespace fargpu::vdev {
 // How far a session's application has come. A lane's connection is made meanwhile, which saves two round trips.
 struct Prospect {
   std::shared_future<std::optional<Admission>> keys, admission;  // Empty if it got no further.
-  mutable std::atomic<bool> toldOfTcp = false;
+  std::shared_ptr<std::atomic<bool>> toldOfTcp = std::make_shared<std::atomic<bool>>();
 };
 
 // One lane of one session. It carries on over one connection after another, until the session ends.
