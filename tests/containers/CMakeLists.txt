@@ -8,9 +8,10 @@ target_link_options(test_opens_driver PRIVATE LINKER:--as-needed)
 add_executable(container_tests container_test.cpp)
 target_compile_options(container_tests PRIVATE -O0)
 target_compile_definitions(container_tests PRIVATE MAKE_IMAGE="${CMAKE_CURRENT_SOURCE_DIR}/make-image"
-  OPENS_DRIVER="$<TARGET_FILE:test_opens_driver>" HELLO_PROGRAM="${CMAKE_BINARY_DIR}/programs/hello")
+  OPENS_DRIVER="$<TARGET_FILE:test_opens_driver>" HELLO_PROGRAM="${CMAKE_BINARY_DIR}/programs/hello"
+  IOCTL_EXAMPLE="$<TARGET_FILE:test_ioctl_example>")
 target_link_libraries(container_tests PRIVATE test_rig nlohmann_json::nlohmann_json GTest::gmock GTest::gtest_main)
-add_dependencies(container_tests test_opens_driver)
+add_dependencies(container_tests ioctl_agent test_ioctl_example test_opens_driver)
 
 foreach(engine Podman Docker)
   string(TOLOWER ${engine} name)

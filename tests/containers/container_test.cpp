@@ -137,6 +137,37 @@ TEST_P(Container, OurDriverWinsOverTheImagesOwn) {
   EXPECT_THAT(run(container(searchFirst + gpuFlags(), program)), SucceedsWith(kOpened));
 }
 
+// Only CDI can carry the hook that does this.
+TEST_P(Container, OurDriverWinsAnywhereOnTheImagesSearchPath) {
+  if (isDocker()) GTEST_SKIP() << "Docker's flags cannot name a hook";
+  const fs::path notADriver = fs::path(FARGPU_PROGRAM).parent_path() / "../lib/fargpu/libfargpu-nvidia-node.so";
+  for (const std::string folder : {"image/opt/stubs", "image/opt/cached", "image/etc"})
+    fs::create_directories(path(folder));
+  fs::copy(notADriver, path("image/opt/stubs/libcuda.so"));
+  fs::create_symlink("/opt/stubs/libcuda.so", path("image/opt/stubs/libcuda.so.1"));
+  fs::copy(fs::path(FARGPU_PROGRAM).parent_path() / "../lib/fargpu-soft/libcuda.so.1", path("image/opt/cached"));
+  mustRun({"ldconfig", "-r", path("image"), "/opt/cached"});
+  importImage({OPENS_DRIVER, SCENARIO_PROGRAM, "/bin/cmp", "/bin/touch"});
+
+  const Words searchFirst = {"--env", "LD_LIBRARY_PATH=/absent:/opt/stubs"};
+  const Words program = {"/test_opens_driver", "libcuda.so.1", "libcuda.so"};
+  EXPECT_THAT(run(container(searchFirst, program)), FailsSaying("it is not a driver"));
+  EXPECT_THAT(run(container(searchFirst + gpuFlags(), program)), SucceedsWith(kOpened));
+  EXPECT_THAT(run(container(gpuFlags(), {"/cmp", "/opt/cached/libcuda.so.1", "/usr/lib64/libcuda.so.1"})),
+              SucceedsWith(""));
+
+  // What covers the image's file is this machine's, so not even the container's root may change it.
+  const Words asRoot = {"--user=0:0", "--read-only=false"};
+  EXPECT_THAT(run(container(asRoot, {"/touch", "-c", "/opt/cached/libcuda.so.1"})), SucceedsWith(""));
+  EXPECT_THAT(run(container(asRoot + gpuFlags(), {"/touch", "-c", "/opt/cached/libcuda.so.1"})),
+              FailsSaying("Read-only file system"));
+}
+
+TEST_P(Container, AProgramWithNoCudaLibraryUsesTheIoctls) {
+  importImage({IOCTL_EXAMPLE});
+  EXPECT_THAT(run(container(gpuFlags(), {"/test_ioctl_example"})), SucceedsWith("1 4 9 16 25 36 49 64\n"));
+}
+
 TEST_P(Container, SmiListsItsOwnContainersProcessesByTheirIdsThere) {
   importImage({SCENARIO_PROGRAM});
   const auto first = start("first", gpuFlags(), {"allocate=48"}), second = start("second", gpuFlags(), {"allocate=24"});

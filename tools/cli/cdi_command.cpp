@@ -26,6 +26,12 @@ struct Gift {
   Kind kind = Kind::kReadOnly;
 };
 
+#ifdef FARGPU_CLIENT_NEEDS_ONLY_LIBC
+constexpr bool kClientSharesOurLibraries = false;
+#else
+constexpr bool kClientSharesOurLibraries = true;
+#endif
+
 // The libraries that this program has loaded, by the names that the loader found them under.
 std::vector<fs::path> loadedLibraries() {
   std::vector<fs::path> paths;
@@ -46,6 +52,7 @@ Result<std::vector<Gift>> commonGifts() {
   for (const fs::path folder : {"/usr/lib/" FARGPU_MULTIARCH, "/usr/lib64"}) {
     for (const char* name : {"libcuda.so", "libcuda.so.1", "libnvidia-ml.so", "libnvidia-ml.so.1"})
       gifts.push_back({ours / name, folder / name});
+    if (!kClientSharesOurLibraries) continue;
     // Ours need these too. The C++ runtime goes where only they look, and only if the image has none.
     for (const fs::path& library : loadedLibraries()) {
       const std::string name = library.filename();
@@ -162,8 +169,10 @@ Status cdi(const CdiOptions& options) {
     if (devices.empty()) devices.push_back({{"name", "all"}, {"containerEdits", cdiEdits({node})}});
     devices.push_back({{"name", name}, {"containerEdits", cdiEdits({node})}});
   }
-  const Json spec = {
-      {"cdiVersion", "0.5.0"}, {"kind", kCdiKind}, {"devices", devices}, {"containerEdits", cdiEdits(gifts)}};
+  Json edits = cdiEdits(gifts);
+  const fs::path hook = libraryFolder("fargpu-container") / "fargpu-cdi-hook";
+  edits["hooks"].push_back({{"hookName", "createContainer"}, {"path", hook}, {"args", {hook}}});
+  const Json spec = {{"cdiVersion", "0.5.0"}, {"kind", kCdiKind}, {"devices", devices}, {"containerEdits", edits}};
   if (options.output != "-") return saveSpec(fs::absolute(options.output), spec.dump(2) + "\n");
   fmt::print("{}\n", spec.dump(2));
   return Ok{};
