@@ -36,12 +36,16 @@ file(MAKE_DIRECTORY ${FARGPU_GENERATED})
 add_library(cuda_headers INTERFACE)
 target_include_directories(cuda_headers SYSTEM INTERFACE ${FARGPU_NVML_INCLUDE} ${FARGPU_CUDA_HOME}/include)
 
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME client)
+
 add_subdirectory(transport)
 add_subdirectory(tools/apigen)
 add_subdirectory(driver-shim)
 add_subdirectory(vdev)
 add_subdirectory(backend)
 add_subdirectory(tools/cli)
+add_subdirectory(tools/deploy)
+include(tools/release/install.cmake)
 
 if(FARGPU_TESTS)
   enable_testing()
