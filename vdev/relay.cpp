@@ -87,6 +87,7 @@ Status Relay::carry(const Fd& door) const {
 }
 
 void serveSocket(Relay& relay, const Fd& listening) {
+  std::ignore = unverifiedSession();  // OpenSSL takes milliseconds to start, which it can do while the program does.
   for (;;) {
     const int door = ::accept4(listening.get(), nullptr, nullptr, SOCK_CLOEXEC);
     if (door < 0) {

@@ -5,7 +5,7 @@ add_executable(load_weights load_weights.cpp)
 target_link_libraries(load_weights PRIVATE test_gpu)
 set_target_properties(shaped_link load_weights PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bench)
 
-fargpu_add_suite(links cutter.cpp resume_test.cpp slow_link_test.cpp)
+fargpu_add_suite(links cutter.cpp resume_test.cpp slow_link_test.cpp soak_test.cpp)
 target_compile_definitions(links_tests PRIVATE SHAPED_LINK="$<TARGET_FILE:shaped_link>"
   LOAD_WEIGHTS="$<TARGET_FILE:load_weights>" DRIVER_RANDOM="${CMAKE_BINARY_DIR}/programs/driver_random")
 add_dependencies(links_tests shaped_link load_weights driver_random)

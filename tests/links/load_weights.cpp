@@ -22,7 +22,8 @@ void load(const char* path, bool verify) {
   const std::span weights(static_cast<const std::uint8_t*>(mapped), size);
   CUcontext context = nullptr;
   MUST(cuInit(0));
-  MUST(cuCtxCreate(&context, nullptr, 0, 0));
+  MUST(cuDevicePrimaryCtxRetain(&context, 0));
+  MUST(cuCtxSetCurrent(context));
   const CUdeviceptr address = Gpu::allocate(size);
 
   const auto began = std::chrono::steady_clock::now();

@@ -1,5 +1,6 @@
 // A CUDA program for the system tests. Each argument is a step, NAME or NAME=VALUE. The first step that fails prints
 // why, and the program then tears down as usual and exits with 1.
+#include <poll.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -234,6 +235,28 @@ void queueWork(Value times) {
   }
 }
 
+// Verified work that holds on to nothing, until its input ends. After one round of each size, it rests between rounds.
+void churn(Value restMilliseconds) {
+  const Gpu& device = gpu();
+  constexpr std::uint32_t kSizes = 18;
+  std::uint32_t round = 0;
+  for (pollfd input{STDIN_FILENO, POLLIN}; round < kSizes || ::poll(&input, 1, std::stoi(restMilliseconds)) == 0;
+       ++round) {
+    if (round == kSizes - 1) std::cout << "working\n";
+    Data data = pattern(std::size_t{4} << (round % kSizes), round);
+    CUdeviceptr block = 0;
+    MUST(cuMemAlloc(&block, data.size()));
+    MUST(cuMemcpyHtoD(block, data.data(), data.size()));
+    MUST(device.fold(block, round));
+    callBack("");
+    auto* first = reinterpret_cast<std::uint32_t*>(data.data());
+    *first = folded(*first, round);
+    requireSame(Gpu::download(block, data.size()), data);
+    MUST(cuMemFree(block));
+  }
+  std::cout << "rounds: " << round << '\n';
+}
+
 void awaitInput(Value) {
   std::cout << "paused\n";
   std::cin.ignore();
@@ -289,6 +312,7 @@ void runStep(Value step) {
       {"allocate", tryToAllocate},
       {"become-nobody", [](Value) { require(::setgid(kNobody) == 0 && ::setuid(kNobody) == 0, "still root"); }},
       {"call-back", callBack},
+      {"churn", churn},
       {"clash", clash},
       {"compute", compute},
       {"copy-pinned", copyPinned},

@@ -29,6 +29,8 @@ class Pace {
 
   double bytesPerSecond() const { return rate_; }
 
+  Clock::duration roundTrip() const { return windowStart_.roundTrip; }
+
   // Whether hashing and compressing can keep up with the link.
   bool slow() const { return rate_ < 300e6; }
 

@@ -95,6 +95,8 @@ Status Pump::sleep(std::optional<Clock::duration> timeout) {
 
   asleep_ = 1;
   const Result<bool> sent = connected() ? send() : false;  // What came just before that store rang no bell.
+  if (connection_.gatherUntil && connection_.stream->flushed())
+    timeout = std::min(*timeout, *connection_.gatherUntil - Clock::now());
   const bool endpointThere =
       !sent || *sent ||
       (connected() ? connection_.stream->sleep(bell_.get(), timeout) : awaitSocketOrBell(-1, 0, bell_.get(), timeout));

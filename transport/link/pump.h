@@ -65,6 +65,7 @@ class Pump {
     std::unique_ptr<Stream> stream;
     std::optional<Pace> pace;
     std::deque<std::pair<Segment, std::vector<std::byte>>> remarks;  // To send ahead of the lane's bytes.
+    std::optional<Clock::time_point> gatherUntil;
     bool awaitsResume = false;
     bool awaitsRepeat = false;  // Until what we missed comes again, all that was sent after it is passed over.
     bool gaveInventory = false;
@@ -78,6 +79,7 @@ class Pump {
   void takeConnection();
 
   Result<bool> send();
+  bool gathering(std::size_t pending);
   Result<bool> sendPiece(std::uint64_t written);
   Status write(Segment segment, Bytes following);
   void remark(const Segment& segment, Bytes following = {});

@@ -22,13 +22,24 @@ Result<bool> Pump::send() {
     FARGPU_TRY(write(remarks.front().first, remarks.front().second));
   }
   if (connection_.stream->writable() <= sizeof(Segment)) return moved;
-  if (written != sent_ && !connection_.awaitsResume) {
+  if (written != sent_ && !connection_.awaitsResume && !gathering(written - sent_)) {
     FARGPU_LET(sent, sendPiece(written));
     if (sent) return true;
   }
   if (!incoming_.needsAcknowledgement(acknowledged_, consumed)) return moved;
   FARGPU_TRY(write({.kind = Segment::Kind::kHeartbeat}, {}));
   return true;
+}
+
+// On a slow link, small writes wait for a sliver of the round trip, as together they compress well.
+bool Pump::gathering(std::size_t pending) {
+  const std::optional<Pace>& pace = connection_.pace;
+  std::optional<Clock::time_point>& until = connection_.gatherUntil;
+  if (!until && (!pace || !pace->slow())) return false;
+  const auto now = Clock::now();
+  if (!until) until = now + pace->roundTrip() / 128;
+  if (now >= *until || pending >= 64 * kKiB) until.reset();
+  return until.has_value();
 }
 
 Result<bool> Pump::sendPiece(std::uint64_t written) {
