@@ -18,6 +18,7 @@ static_assert(std::endian::native == std::endian::little, "the wire is little-en
 
 Pump::Pump(const Channel& channel, LaneIndex lane, Fd bell, const Options& options)
     : channel_(channel),
+      lane_(lane),
       outgoing_(channel.outgoing(lane)),
       incoming_(channel.incoming(lane)),
       asleep_(channel.pumpAsleep(lane)),
@@ -37,7 +38,10 @@ void Pump::takeConnection() {
   const std::lock_guard lock(offering_);
   connection_.stream = std::move(offer_);
   offered_ = false;
-  if (connection_.stream->overTcp()) connection_.pace.emplace(Pace::Sample::of(connection_.stream->socket()));
+  if (const int socket = connection_.stream->socket(); connection_.stream->overTcp()) {
+    const Pace& pace = connection_.pace.emplace(Pace::Sample::of(socket));
+    if (lane_ == kControlLane || !pace.slow()) stopPacing(socket);
+  }
   // If all that we sent has been acknowledged, there is no need to wait to hear how much arrived.
   connection_.awaitsResume = farthestSent_ != released_;
   sent_ = farthestSent_;

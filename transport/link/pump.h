@@ -97,6 +97,7 @@ class Pump {
   }
 
   const Channel& channel_;
+  const LaneIndex lane_;
   Ring outgoing_, incoming_;
   std::atomic<std::uint32_t>& asleep_;
   Fd bell_;

@@ -103,6 +103,13 @@ bool wasRefused(const Error& error) { return error.message.ends_with(std::generi
 
 void tuneTcp(int socket) { setOption(socket, IPPROTO_TCP, TCP_NODELAY, 1); }
 
+void stopPacing(int socket) {
+  std::array<char, 16> name{};
+  socklen_t size = name.size() - 1;
+  ::getsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, name.data(), &size);
+  if (std::string_view(name.data()).starts_with("bbr")) ::setsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, "reno", 4);
+}
+
 void abortTcp(int socket) {
   const linger atOnce{.l_onoff = 1};
   ::setsockopt(socket, SOL_SOCKET, SO_LINGER, &atOnce, sizeof atOnce);

@@ -35,6 +35,10 @@ bool wasRefused(const Error& error);
 // Sets no-delay. connectTcp does this itself.
 void tuneTcp(int socket);
 
+// BBR spreads a burst over the rate that it has seen so far, which for a program's steps is most of a round trip; and
+// its timers take processor time from a fast link. If the connection uses it, this changes to Reno, which any user may.
+void stopPacing(int socket);
+
 // Makes closing it send a reset. An orderly close would tell the peer that this process has gone.
 void abortTcp(int socket);
 
