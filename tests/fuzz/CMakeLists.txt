@@ -9,6 +9,10 @@ if(FARGPU_LIBFUZZER)
     target_link_options(${library} PRIVATE LINKER:-z,undefs)
   endforeach()
   target_compile_options(transport_core PUBLIC -include${PROJECT_SOURCE_DIR}/tools/lint-prelude.h)
+  # By design, the worker calls all of NVML through one type, and has one stand-in for all that a driver lacks.
+  foreach(library api_worker backend)
+    target_compile_options(${library} PRIVATE -fno-sanitize=function)
+  endforeach()
 else()
   add_compile_options(-O0)
   add_library(fuzz_main OBJECT replay.cpp)
@@ -42,8 +46,7 @@ add_dependencies(fuzz_record fargpu fuzz_fixed_addresses shim shim_nvml softgpu_
 
 fuzzer(requests SOURCES tests/fuzz/recording.cpp LIBRARIES backend SEEDS_NEED fuzz_record programs test_nvml_client)
 target_sources(fuzz_requests PRIVATE fixed_addresses.cpp)
-target_compile_definitions(fuzz_requests PRIVATE SOFT_DRIVER="$<TARGET_FILE:softgpu>")
-add_dependencies(fuzz_requests softgpu_nvml)
+target_link_libraries(fuzz_requests PRIVATE -Wl,--no-as-needed softgpu softgpu_nvml)
 
 add_executable(fuzz_notices_program notices_program.cpp notices_programs.cpp)
 target_link_libraries(fuzz_notices_program PRIVATE shim cuda_headers)

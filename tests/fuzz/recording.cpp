@@ -45,6 +45,8 @@ void endIfStuck() {
 }  // namespace
 
 void endSession(bool sound) {
+  // A child is a sanitizer's symbolizer. The thread that waits for it has found something, and will end the process.
+  while (::waitpid(-1, nullptr, WNOHANG) >= 0) std::this_thread::sleep_for(10ms);
   std::copy_n(__start___sancov_cntrs, counterBytes(), handedBack());
   ::_exit(sound ? kSound : kUnsound);
 }

@@ -11,8 +11,10 @@ namespace {
 
 using Request = wire::RequestHeader;
 
+constexpr const char* kLinkedDriver = "libcuda.so.1";
+
 worker::Driver& driver() {
-  static worker::Driver loaded = *worker::Driver::load(SOFT_DRIVER);
+  static worker::Driver loaded = *worker::Driver::load(kLinkedDriver);
   return loaded;
 }
 
@@ -41,7 +43,7 @@ void serve(std::string_view input) {
   auto bells = localPair();
   Endpoint endpoint(std::move(*Channel::map(Channel::createMemory()->get())), std::move(bells->at(0)),
                     std::move(bells->at(1)));
-  worker::Nvml nvml(SOFT_DRIVER);
+  worker::Nvml nvml(kLinkedDriver);
   worker::Session session(driver(), nvml, setup, usage, endpoint);
 
   Recording recording = Recording::in(input);
