@@ -140,8 +140,8 @@ void Scheduler::lead() {
     sincePump = 0;
     moved |= pump();
     if (moved) backoff.restart();
-    const bool done = Backoff::crowded() && session_.endpoint[kControlLane].received().empty();
-    if ((moved ? done : !backoff.poll()) && !ending_) {
+    const bool more = moved && (control_.inTheMiddle() || !session_.endpoint[kControlLane].received().empty());
+    if (!more && !backoff.poll() && !ending_) {
       if (idleSince == Clock::time_point{}) idleSince = Clock::now();
       rest(Clock::now() - idleSince);
     }

@@ -117,7 +117,7 @@ Error Pump::run() {
       backoff.restart();
       channel_.notePumpsProcessor();
     }
-    if (moved ? Backoff::crowded() : !backoff.poll()) FARGPU_TRY(sleep(std::nullopt));
+    if ((!moved || !inTheMiddle()) && !backoff.poll()) FARGPU_TRY(sleep(std::nullopt));
   }
 }
 

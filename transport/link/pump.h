@@ -57,6 +57,11 @@ class Pump {
   Clock::time_point leaseEnd() const { return leaseEnd_; }
   bool hasOutput() const { return outgoing_.written() != sent_; }
 
+  // Whether another step() at once may well move more. Otherwise it is somebody else's turn.
+  bool inTheMiddle() const {
+    return connected() && (hasOutput() || !connection_.stream->flushed() || !connection_.unread.empty());
+  }
+
  private:
   static constexpr std::size_t kMaxRemarks = 256;  // The longest inventory, and then some.
 

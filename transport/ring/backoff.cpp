@@ -22,8 +22,6 @@ constinit thread_local Crowding crowding;
 
 }  // namespace
 
-bool Backoff::crowded() { return Clock::now() < crowding.bannedUntil; }
-
 bool Backoff::poll() {
   const auto before = Clock::now();
   if (started_ == Clock::time_point{}) started_ = before;

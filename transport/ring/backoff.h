@@ -13,8 +13,6 @@ class Backoff {
   // Yields and returns true while polling is worthwhile. False means: sleep.
   bool poll();
 
-  // Whether this thread is to sleep at once, for now.
-  static bool crowded();
   void restart() { started_ = {}; }
 
  private:
