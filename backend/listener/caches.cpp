@@ -51,6 +51,23 @@ Caches::Stores Caches::storesFor(const std::string& name, const Grant& grant) {
   return held.stores;
 }
 
+std::map<std::string, std::uint64_t> Caches::bytesInMemory() {
+  const std::lock_guard lock(mutex_);
+  std::map<std::string, std::uint64_t> bytes;
+  for (const auto& [name, held] : held_) {
+    if (held.stores.data && settings_.disk == 0) bytes[name] = held.stores.data->bytesOccupied();
+  }
+  return bytes;
+}
+
+void Caches::clearMemory(const std::string& name) {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [each, held] : held_) {
+    if (held.stores.data && settings_.disk == 0 && (name.empty() || name == each))
+      std::ignore = held.stores.data->clear();
+  }
+}
+
 void Caches::tidy(const FindGrant& findGrant) {
   const std::lock_guard lock(mutex_);
   std::multimap<Clock::time_point, const ContentStore*, std::greater<>> newestFirst;

@@ -33,6 +33,10 @@ class Caches {
   // limit.
   void tidy(const FindGrant& findGrant);
 
+  // The stores on disk can be read and cleared by any process, but these only by this one. An empty name is everyone's.
+  std::map<std::string, std::uint64_t> bytesInMemory();
+  void clearMemory(const std::string& name);
+
  private:
   struct Held {
     Stores stores;

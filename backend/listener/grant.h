@@ -16,6 +16,8 @@ struct Grant {
   std::vector<std::string> gpus;  // Indices or UUIDs; empty for all.
   std::uint64_t memory = 0;       // Bytes; 0 is no limit.
   std::int64_t expires = 0;       // Unix seconds; 0 is never.
+  std::uint32_t sessions = 0;     // At once; 0 is no limit.
+  std::uint64_t pinned = 0;       // Bytes of the host's pinned memory; 0 is no limit.
 
   bool expired() const { return expires != 0 && std::time(nullptr) >= expires; }
 

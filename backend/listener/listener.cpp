@@ -9,6 +9,7 @@
 #include <csignal>
 #include <thread>
 
+#include "backend/listener/link_probe.h"
 #include "backend/worker/visible_gpus.h"
 #include "transport/base/local_socket.h"
 #include "transport/base/log.h"
@@ -113,6 +114,7 @@ void Listener::serve(Fd socket, Stranger& stranger) {
   const std::string peer = peerAddress(socket.get()).text();
   try {
     if (const Status admitted = admit(std::move(socket), stranger); !admitted) {
+      ++refusals_;
       log("refused {}: {}", peer, admitted.error().message);
     }
   } catch (const std::exception& problem) {
@@ -182,21 +184,22 @@ Status Listener::admit(Fd socket, Stranger& stranger) {
 
   auto stream = std::make_unique<Stream>(std::move(socket));
   FARGPU_LET(application, receiveApplication(*stream, key_, Clock::now() + kSetUpTime));
-  if (preamble.version != kProtocolVersion) {
-    return refuse(
-        *stream,
-        {fmt::format("the client speaks version {} of the protocol, and the host version {}; upgrade the older",
-                     preamble.version, kProtocolVersion)});
-  }
+  if (const Status near = checkVersions(preamble.version, kProtocolVersion); !near)
+    return refuse(*stream, near.error());
   const Result<Grant> grant = authenticate(application);
   const Result<worker::Gpus> gpus = grant ? grantedGpus(*grant) : grant.error();
   if (!gpus) return refuse(*stream, gpus.error());
   stranger.leave();
 
-  Admission admission{.carrier = describeCarrier(), .memory = grant->memory, .lease = settings_.lease};
+  Admission admission{.carrier = describeCarrier(),
+                      .memory = grant->memory,
+                      .lease = settings_.lease,
+                      .release = settings_.release,
+                      .cudaVersion = settings_.gpus.cudaVersion};
   FARGPU_TRY(deriveSession(*stream, admission));
   if (application.asksAbout) admission.refusal = whyOver(application.name, *application.asksAbout);
   for (unsigned i = 0; i < gpus->count; ++i) admission.gpus.emplace_back(gpus->list[i].name.data());
+  if (application.probesLink) return answerLinkProbe(*stream, admission, application.cleartext);
   if (!application.wantsSession) return sendAdmission(*stream, admission);
   return runSession(std::move(stream), application, *grant, *gpus, admission);
 }
@@ -223,16 +226,31 @@ Status Listener::runSession(std::unique_ptr<Stream> stream, const Application& a
 
   std::unique_lock lock(mutex_);
   Result<WorkerProcess> process = takeWorker(application.name);
-  if (process)
-    sessions_[admission.session] = {application.name, process->lanes(), application.caller,
-                                    reinterpret_cast<worker::Usage*>(usage.data())};
+  if (process) {
+    const SessionState state{application.name,
+                             peerAddress(stream->socket()).host,
+                             static_cast<std::uint32_t>(process->pid()),
+                             application.caller.pid,
+                             Clock::now(),
+                             application.cleartext};
+    sessions_[admission.session] = {application.name,
+                                    process->lanes(),
+                                    application.caller,
+                                    reinterpret_cast<worker::Usage*>(usage.data()),
+                                    &*process,
+                                    &gpus,
+                                    state};
+    ++totals_[application.name].sessions;
+  }
   sessionsChanged_.notify_all();
   lock.unlock();
   if (!process) return refuse(*stream, process.error());
   std::string ending = "did not start";
   const auto unlist = kj::defer([&] {
+    const Traffic traffic = process->traffic();
     lock.lock();
     sessions_.erase(admission.session);
+    totals_[application.name].traffic += traffic;
     if (endings_.size() == kMaxEndings) endings_.pop_back();
     endings_.push_front({admission.session, application.name, ending});
     sessionsChanged_.notify_all();

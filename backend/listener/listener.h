@@ -22,6 +22,7 @@ struct Settings {
   std::filesystem::path home;  // Closed to workers, but for a folder in it for each invite.
   std::chrono::seconds lease = kDefaultLease;
   Caches::Settings caches;
+  std::string release = "unknown";  // Of fargpu, as clients are told it.
 };
 
 // Owns the host's port. Checks who connects, starts a worker for each session, and hands it the session's lanes.
@@ -36,6 +37,9 @@ class Listener {
   // Starts no more sessions, and returns when those that are running have ended.
   void drain();
 
+  Snapshot snapshot();
+  Caches& caches() { return caches_; }
+
  private:
   class Stranger;
   struct Session {
@@ -43,6 +47,9 @@ class Listener {
     int lanes = -1;
     Caller caller;
     const worker::Usage* usage = nullptr;
+    const WorkerProcess* process = nullptr;
+    const worker::Gpus* gpus = nullptr;
+    SessionState state;  // The part that never changes.
   };
 
   struct Ending {
@@ -76,6 +83,8 @@ class Listener {
   std::map<SessionId, Session> sessions_;
   std::deque<Ending> endings_;  // The latest, for clients that come back too late.
   std::optional<WorkerProcess> spare_;
+  std::map<std::string, InviteTotals> totals_;  // Without the traffic of running sessions.
+  std::atomic<std::uint64_t> refusals_ = 0;
   bool draining_ = false;
 };
 

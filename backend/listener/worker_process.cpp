@@ -13,13 +13,16 @@ namespace fargpu::listener {
 Result<WorkerProcess> WorkerProcess::start(const std::string& program, const char* role, const std::string& driver) {
   FARGPU_LET(ledger, localPair());
   FARGPU_LET(lanes, localPair());
-  const Fd lanesOutOfTheWay(::fcntl(lanes[1].get(), F_DUPFD_CLOEXEC, worker::kLanesFd));
+  const Fd lanesOutOfTheWay(::fcntl(lanes[1].get(), F_DUPFD_CLOEXEC, worker::kRingsFd + 1));
+  FARGPU_LET(rings, Channel::createMemory());
+  const Fd ringsOutOfTheWay(::fcntl(rings.get(), F_DUPFD_CLOEXEC, worker::kRingsFd + 1));
 
   posix_spawn_file_actions_t actions;
   ::posix_spawn_file_actions_init(&actions);
   ::posix_spawn_file_actions_adddup2(&actions, ledger[1].get(), worker::kLedgerFd);
   ::posix_spawn_file_actions_adddup2(&actions, lanesOutOfTheWay.get(), worker::kLanesFd);
-  ::posix_spawn_file_actions_addclosefrom_np(&actions, worker::kLanesFd + 1);
+  ::posix_spawn_file_actions_adddup2(&actions, ringsOutOfTheWay.get(), worker::kRingsFd);
+  ::posix_spawn_file_actions_addclosefrom_np(&actions, worker::kRingsFd + 1);
   ::posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   // The listener blocks SIGTERM, and a worker must not.
   posix_spawnattr_t attributes;
@@ -32,7 +35,16 @@ Result<WorkerProcess> WorkerProcess::start(const std::string& program, const cha
   ::posix_spawn_file_actions_destroy(&actions);
   ::posix_spawnattr_destroy(&attributes);
   if (code != 0) return Error::fromCode("start a worker", code);
-  return WorkerProcess(pid, std::move(ledger[0]), std::move(lanes[0]));
+  return WorkerProcess(pid, std::move(ledger[0]), std::move(lanes[0]), std::move(rings));
+}
+
+Traffic WorkerProcess::traffic() const {
+  const Result<Channel> channel = Channel::map(rings_.get());
+  Traffic total;
+  for (const LaneIndex lane : {kControlLane, kBulkLane}) {
+    if (channel) total += {channel->incoming(lane).written(), channel->outgoing(lane).written()};
+  }
+  return total;
 }
 
 int WorkerProcess::stop() {

@@ -18,8 +18,7 @@ constexpr Clock::duration kLeaseAfterClose = 5s;
 
 // The listener keeps a worker waiting, so all that comes before its Setup costs a session no time.
 Error serveSession(const std::string& driverPath) {
-  FARGPU_LET(memory, Channel::createMemory());
-  FARGPU_LET(channel, Channel::map(memory.get()));
+  FARGPU_LET(channel, Channel::map(Fd(kRingsFd).get()));
   FARGPU_LET(controlBell, localPair());
   FARGPU_LET(bulkBell, localPair());
   Endpoint endpoint(std::move(channel), std::move(controlBell[0]), std::move(bulkBell[0]));
@@ -61,6 +60,7 @@ Error serveSession(const std::string& driverPath) {
 
 CUresult listGpus(const Driver& driver, Gpus& gpus) {
   int count = 0;
+  gpus.cudaVersion = driver.version;
   FARGPU_CHECK(driver.cuInit(0));
   FARGPU_CHECK(driver.cuDeviceGetCount(&count));
   for (CUdevice device = 0; device < std::min<int>(count, kMaxGpus); ++device) {

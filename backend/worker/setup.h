@@ -13,6 +13,7 @@ namespace fargpu::worker {
 // Brings the Setup, with the Usage and any of the invite's content stores. Then each Charge gets a Balance.
 inline constexpr int kLedgerFd = 3;
 inline constexpr int kLanesFd = 4;  // Brings connections, each with its LaneIndex. The worker ends when it closes.
+inline constexpr int kRingsFd = 5;  // The worker's Channel, from whose positions the listener counts its traffic.
 
 enum ExitStatus : std::uint8_t { kProgramEnded, kFailed, kClientAbsent };
 
@@ -31,6 +32,7 @@ struct Gpu {
 struct Gpus {
   std::uint32_t count = 0;
   std::array<Gpu, kMaxGpus> list{};
+  std::uint32_t cudaVersion = 0;  // The driver's.
 };
 
 struct Setup {
@@ -48,7 +50,9 @@ struct Setup {
 struct GpuUsage {
   std::atomic<std::uint64_t> contexts, bytes;
 };
-using Usage = std::array<GpuUsage, kMaxGpus>;
+struct Usage : std::array<GpuUsage, kMaxGpus> {
+  std::atomic<Transport> transport;  // The bulk lane's; kAuto until that is connected.
+};
 
 struct Charge {
   std::int64_t bytes = 0;     // Negative to give back.

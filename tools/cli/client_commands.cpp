@@ -62,6 +62,10 @@ Status attach(const AttachOptions& options) {
     pairing->nodeMemory = limit;
     fillRandom(mutableBytesOf(pairing->node));
   }
+  if (options.gpus) {
+    FARGPU_LET(gpus, parseGpus(*options.gpus));
+    pairing->nodeGpus = gpus;
+  }
   // The host may well come up later, so this is no reason to stop.
   if (const auto reached = applyTo(*pairing, false); !reached) logLine(reached.error().message);
   return vdev::presentNode(std::filesystem::absolute(options.node).lexically_normal(), mode, *pairing);

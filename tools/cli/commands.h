@@ -20,7 +20,7 @@ Status serve(const ServeOptions& options);
 
 struct InviteOptions {
   std::string name;
-  std::optional<std::string> address, gpus, memory, expires;
+  std::optional<std::string> address, gpus, memory, expires, sessions, pinned;
 };
 Status invite(const InviteOptions& options);
 Status revoke(const std::string& name);
@@ -35,7 +35,7 @@ Status pair(const PairOptions& options);
 struct AttachOptions {
   std::string node;
   std::string mode = "0660";
-  std::optional<std::string> memory;
+  std::optional<std::string> memory, gpus;
 };
 Status attach(const AttachOptions& options);
 

@@ -36,6 +36,21 @@ Result<Transport> parseTransport(std::string_view text) {
   return static_cast<Transport>(found - kTransportNames.begin());
 }
 
+Result<std::vector<std::string>> parseGpus(const std::string& text) {
+  if (lowercase(trim(text)) == "all") return std::vector<std::string>();
+  std::vector<std::string> entries = splitList(text);
+  const auto valid = [](const std::string& entry) {
+    const bool uuid = lowercase(entry).starts_with("gpu-");
+    return !entry.empty() &&
+           entry.find_first_not_of(uuid ? "0123456789abcdefABCDEF-" : "0123456789", uuid ? 4 : 0) == std::string::npos;
+  };
+  if (entries.empty() || !std::all_of(entries.begin(), entries.end(), valid)) {
+    return Error{
+        fmt::format("'{}' is not a list of GPUs; write numbers or UUIDs with commas between, such as 0,2", text)};
+  }
+  return entries;
+}
+
 Result<Home> Home::locate() {
   const auto folder = folderBy({{"FARGPU_HOME", ""}, {"XDG_CONFIG_HOME", "fargpu"}, {"HOME", ".config/fargpu"}});
   if (!folder) return Error{"there is nowhere to keep settings; set FARGPU_HOME or HOME"};
@@ -59,25 +74,37 @@ Result<HostKey> Home::hostKey() const {
 
 Result<std::optional<listener::Grant>> Home::grant(const std::string& name) const {
   const std::filesystem::path path = grantFile(name);
-  FARGPU_LET(
-      record,
-      readRecord(path, {{"secret_sha256", string}, {"gpus", string}, {"memory", integer}, {"expires", integer}}));
+  FARGPU_LET(record, readRecord(path, {{"secret_sha256", string},
+                                       {"gpus", string},
+                                       {"memory", integer},
+                                       {"expires", integer},
+                                       {"sessions", integer},
+                                       {"pinned", integer}}));
   if (!record) return std::optional<listener::Grant>();
   const auto memory = (*record)["memory"].value_or(std::int64_t{0});
+  const auto sessions = (*record)["sessions"].value_or(std::int64_t{0});
+  const auto pinned = (*record)["pinned"].value_or(std::int64_t{0});
   listener::Grant grant{.gpus = splitList(textOf(*record, "gpus")),
                         .memory = static_cast<std::uint64_t>(memory),
-                        .expires = (*record)["expires"].value_or(std::int64_t{0})};
-  if (!fromHex(textOf(*record, "secret_sha256"), grant.secretDigest) || memory < 0) {
+                        .expires = (*record)["expires"].value_or(std::int64_t{0}),
+                        .sessions = static_cast<std::uint32_t>(sessions),
+                        .pinned = static_cast<std::uint64_t>(pinned)};
+  if (!fromHex(textOf(*record, "secret_sha256"), grant.secretDigest) || memory < 0 || pinned < 0 ||
+      sessions != grant.sessions) {
     return damaged(path, {"it is damaged; revoke the invite and make it again"});
   }
   return std::optional(grant);
 }
 
 Status Home::saveGrant(const std::string& name, const listener::Grant& grant) const {
-  FARGPU_TRY(writeRecord(grantFile(name), toml::table{{"secret_sha256", toHex(grant.secretDigest)},
-                                                      {"gpus", fmt::format("{}", fmt::join(grant.gpus, ","))},
-                                                      {"memory", static_cast<std::int64_t>(grant.memory)},
-                                                      {"expires", grant.expires}}));
+  toml::table record{{"secret_sha256", toHex(grant.secretDigest)},
+                     {"gpus", fmt::format("{}", fmt::join(grant.gpus, ","))},
+                     {"memory", static_cast<std::int64_t>(grant.memory)},
+                     {"expires", grant.expires}};
+  // Only where they are set, so that an older fargpu refuses just the invites whose limits it would not keep.
+  if (grant.sessions != 0) record.insert("sessions", grant.sessions);
+  if (grant.pinned != 0) record.insert("pinned", static_cast<std::int64_t>(grant.pinned));
+  FARGPU_TRY(writeRecord(grantFile(name), record));
   return Ok{};
 }
 

@@ -11,6 +11,9 @@ namespace fargpu::cli {
 inline constexpr std::array<const char*, 3> kTransportNames = {"auto", "tcp", "rdma"};
 Result<Transport> parseTransport(std::string_view text);
 
+// Numbers or UUIDs. "all" is the empty list.
+Result<std::vector<std::string>> parseGpus(const std::string& text);
+
 // What a running `fargpu serve` tells the other commands.
 struct Serving {
   Address address;

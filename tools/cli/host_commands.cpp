@@ -2,6 +2,7 @@
 #include <ifaddrs.h>
 #include <net/if.h>
 
+#include <charconv>
 #include <csignal>
 #include <thread>
 
@@ -41,19 +42,13 @@ Result<Address> addressToGive(const Home& home, const std::optional<std::string>
   return address;
 }
 
-Result<std::vector<std::string>> parseGpus(const std::string& text) {
-  if (lowercase(trim(text)) == "all") return std::vector<std::string>();
-  std::vector<std::string> entries = splitList(text);
-  const auto valid = [](const std::string& entry) {
-    const bool uuid = lowercase(entry).starts_with("gpu-");
-    return !entry.empty() &&
-           entry.find_first_not_of(uuid ? "0123456789abcdefABCDEF-" : "0123456789", uuid ? 4 : 0) == std::string::npos;
-  };
-  if (entries.empty() || !std::all_of(entries.begin(), entries.end(), valid)) {
-    return Error{
-        fmt::format("'{}' is not a list of GPUs; write numbers or UUIDs with commas between, such as 0,2", text)};
-  }
-  return entries;
+Result<std::uint32_t> parseCount(std::string_view text) {
+  text = trim(text);
+  std::uint32_t count = 0;
+  const auto [rest, code] = std::from_chars(text.begin(), text.end(), count);
+  if (code != std::errc{} || rest != text.end() || count == 0)
+    return Error{fmt::format("'{}' is not a count; write a whole number, 1 or more", text)};
+  return count;
 }
 
 Result<listener::Grant> grantFor(const InviteOptions& options, const Secret& secret) {
@@ -65,6 +60,14 @@ Result<listener::Grant> grantFor(const InviteOptions& options, const Secret& sec
   if (options.memory) {
     FARGPU_LET(memory, parseSize(*options.memory));
     grant.memory = memory;
+  }
+  if (options.sessions) {
+    FARGPU_LET(sessions, parseCount(*options.sessions));
+    grant.sessions = sessions;
+  }
+  if (options.pinned) {
+    FARGPU_LET(pinned, parseSize(*options.pinned));
+    grant.pinned = pinned;
   }
   if (options.expires) {
     FARGPU_LET(lifetime, parseDuration(*options.expires));
@@ -112,6 +115,7 @@ Status serve(const ServeOptions& options) {
   settings->allowCleartext = options.allowCleartext;
   settings->home = home.folder();
   settings->lease = lease;
+  settings->release = FARGPU_VERSION;
   settings->caches = caches;
   settings->findGrant = [home](const std::string& name) { return home.grant(name); };
   FARGPU_LET(key, home.hostKey());

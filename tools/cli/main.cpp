@@ -70,6 +70,9 @@ int dispatch(int count, char** words) {
   addOptional(*inviteCommand, "--memory", inviting.memory, "GPU memory for all its programs together, such as 6G")
       ->type_name("SIZE");
   addOptional(*inviteCommand, "--expires", inviting.expires, "When access ends, such as 7d")->type_name("TIME");
+  addOptional(*inviteCommand, "--sessions", inviting.sessions, "How many programs at once")->type_name("N");
+  addOptional(*inviteCommand, "--pinned", inviting.pinned, "Pinned memory on this machine for all its programs")
+      ->type_name("SIZE");
 
   std::string revoked;
   CLI::App* revokeCommand = app.add_subcommand("revoke", "Withdraw an invite, and end its sessions");
@@ -99,6 +102,7 @@ int dispatch(int count, char** words) {
   attachCommand->add_option("--mode", attaching.mode, "Who may use it")->type_name("OCTAL")->capture_default_str();
   addOptional(*attachCommand, "--memory", attaching.memory, "GPU memory for all its programs together, such as 2G")
       ->type_name("SIZE");
+  addOptional(*attachCommand, "--gpus", attaching.gpus, "Which of the invite's GPUs (default: all)")->type_name("LIST");
 
   CdiOptions describing;
   CLI::App* cdiCommand = app.add_subcommand("cdi", "Let containers have a node: --device fargpu.dev/gpu=all");

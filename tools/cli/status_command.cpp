@@ -70,11 +70,17 @@ Status describeServing(Report& report, const Home& home) {
   for (const std::string& name : home.grantNames()) {
     FARGPU_LET(grant, home.grant(name));
     if (!grant) continue;
-    report.json["invites"].push_back(
-        {{"name", name}, {"gpus", grant->gpus}, {"memory_limit", grant->memory}, {"expires", grant->expires}});
+    report.json["invites"].push_back({{"name", name},
+                                      {"gpus", grant->gpus},
+                                      {"memory_limit", grant->memory},
+                                      {"expires", grant->expires},
+                                      {"session_limit", grant->sessions},
+                                      {"pinned_limit", grant->pinned}});
     const std::string gpus = grant->gpus.empty() ? "all GPUs" : fmt::format("GPU {}", fmt::join(grant->gpus, ","));
-    report.line("invite",
-                fmt::format("{}: {}{}{}", name, gpus, limitText(grant->memory), grant->expired() ? ", expired" : ""));
+    report.line("invite", fmt::format("{}: {}{}{}{}{}", name, gpus, limitText(grant->memory),
+                                      grant->sessions == 0 ? "" : fmt::format(", at most {} sessions", grant->sessions),
+                                      grant->pinned == 0 ? "" : limitText(grant->pinned) + " pinned",
+                                      grant->expired() ? ", expired" : ""));
   }
   return Ok{};
 }

@@ -57,6 +57,7 @@ Status sendApplication(Stream& stream, const Pairing& host, const Application& a
     out.setNodeMemory(host.nodeMemory);
     out.setPid(application.caller.pid);
     out.setPidNamespace(application.caller.pidNamespace);
+    out.setProbesLink(application.probesLink);
     if (application.asksAbout) out.setAsksAbout(wire::toData(*application.asksAbout));
   });
 }
@@ -67,12 +68,22 @@ Result<Admission> receiveAdmission(Stream& stream, Admission admission, Clock::t
     admission.carrier = printable(in.getCarrier().cStr());
     admission.memory = in.getMemory();
     admission.lease = std::chrono::seconds(std::max(in.getLeaseSeconds(), 1U));
+    admission.version = std::max<std::uint16_t>(in.getVersion(), 1);
+    admission.release = printable(in.getRelease().cStr());
+    admission.cudaVersion = in.getCudaVersion();
     for (auto gpu : in.getGpus()) admission.gpus.push_back(printable(gpu.cStr()));
     return admission;
   });
 }
 
 }  // namespace
+
+Status checkVersions(std::uint16_t client, std::uint16_t host) {
+  if (std::abs(client - host) <= 1) return Ok{};
+  return Error{
+      fmt::format("the client speaks version {} of the protocol, and the host version {}; upgrade fargpu on the {}",
+                  client, host, client < host ? "client" : "host")};
+}
 
 Result<Admission> applyTo(const Pairing& host, bool wantsSession, Caller caller,
                           const std::function<void(const Admission&)>& applied) {
@@ -95,6 +106,17 @@ Result<Admission> applyTo(const Pairing& host, bool wantsSession, Caller caller,
   if (!admission->refusal.empty())
     return Error{fmt::format("the host at {} refused us: {}", where, admission->refusal)};
   return admission;
+}
+
+Result<std::unique_ptr<Stream>> applyToProbe(const Pairing& host) {
+  const auto deadline = Clock::now() + kSetUpTime;
+  FARGPU_LET(socket, connectTcp(host.invite.address, deadline));
+  auto stream = std::make_unique<Stream>(std::move(socket));
+  FARGPU_TRY(sendApplication(*stream, host, {.probesLink = true}, deadline));
+  FARGPU_LET(answer, receiveAdmission(*stream, {}, deadline));
+  if (!answer.refusal.empty()) return Error{"the host refused: " + answer.refusal};
+  if (answer.release.empty()) return Error{"the host's fargpu is too old to measure the link; upgrade it"};
+  return stream;
 }
 
 Result<std::string> askAbout(const Pairing& host, const SessionId& session, Clock::time_point deadline) {
@@ -121,7 +143,8 @@ Result<Application> receiveApplication(Stream& stream, const HostKey& key, Clock
                        in.getNode(),
                        in.getNodeMemory(),
                        {in.getPid(), in.getPidNamespace()},
-                       in.hasAsksAbout() ? std::optional(wire::fromData<SessionId>(in.getAsksAbout())) : std::nullopt};
+                       in.hasAsksAbout() ? std::optional(wire::fromData<SessionId>(in.getAsksAbout())) : std::nullopt,
+                       in.getProbesLink()};
   });
 }
 
@@ -131,6 +154,9 @@ Status sendAdmission(Stream& stream, const Admission& admission) {
     out.setLeaseSeconds(static_cast<std::uint32_t>(admission.lease.count()));
     out.setCarrier(admission.carrier);
     out.setMemory(admission.memory);
+    out.setVersion(admission.version);
+    out.setRelease(admission.release);
+    out.setCudaVersion(admission.cudaVersion);
     auto gpus = out.initGpus(admission.gpus.size());
     for (unsigned i = 0; i < gpus.size(); ++i) gpus.set(i, admission.gpus[i]);
   });

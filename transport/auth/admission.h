@@ -11,7 +11,11 @@
 // the relay can open its lanes (lane.h) without waiting for the answer.
 namespace fargpu {
 
+// New fields and calls need no new version. Ends that are one version apart work together, and the newer one adapts.
 inline constexpr std::uint16_t kProtocolVersion = 1;
+
+// Says which end to upgrade, if they are further apart.
+Status checkVersions(std::uint16_t client, std::uint16_t host);
 
 using SessionId = std::array<std::byte, 16>;
 
@@ -43,6 +47,7 @@ struct Application {
   std::uint64_t nodeMemory = 0;
   Caller caller;
   std::optional<SessionId> asksAbout;
+  bool probesLink = false;
 };
 
 struct Admission {
@@ -53,6 +58,9 @@ struct Admission {
   std::string carrier;
   std::uint64_t memory = 0;
   std::chrono::seconds lease = kDefaultLease;
+  std::uint16_t version = kProtocolVersion;
+  std::string release;
+  std::uint32_t cudaVersion = 0;
 };
 
 enum class Transport : std::uint8_t { kAuto, kTcp, kRdma };
@@ -64,12 +72,16 @@ struct Pairing {
   Transport transport = Transport::kAuto;
   std::uint64_t node = 0;
   std::uint64_t nodeMemory = 0;
+  std::vector<std::string> nodeGpus;  // Indices or UUIDs among those granted; empty for all.
 };
 
 // The relay's side. Errors name the host, the cause and the remedy. `applied` gets the session's id and key a round
 // trip before the answer is in.
 Result<Admission> applyTo(const Pairing& host, bool wantsSession, Caller caller = {},
                           const std::function<void(const Admission&)>& applied = nullptr);
+
+// A connection on which the host is waiting to be measured (backend/listener/link_probe.h).
+Result<std::unique_ptr<Stream>> applyToProbe(const Pairing& host);
 
 // Why `session` is over; empty if it is not. Fails if the host cannot be asked.
 Result<std::string> askAbout(const Pairing& host, const SessionId& session, Clock::time_point deadline);

@@ -14,6 +14,7 @@ struct Application {
   pid @6 :UInt32;
   pidNamespace @7 :UInt64;
   asksAbout @8 :Data;      # A session, which the client could not resume. A refusal says why it is over.
+  probesLink @9 :Bool;     # The connection then stays open, to be measured.
 }
 
 struct Admission {
@@ -22,4 +23,7 @@ struct Admission {
   carrier @2 :Text;
   memory @3 :UInt64;       # The invite's limit in bytes; 0 is none.
   leaseSeconds @4 :UInt32;
+  version @5 :UInt16;      # The host's, of the protocol.
+  release @6 :Text;        # The host's, of fargpu.
+  cudaVersion @7 :UInt32;  # Its driver's, as cuDriverGetVersion gives it.
 }
