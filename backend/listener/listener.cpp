@@ -200,6 +200,8 @@ Status Listener::admit(Fd socket, Stranger& stranger) {
   if (application.asksAbout) admission.refusal = whyOver(application.name, *application.asksAbout);
   for (unsigned i = 0; i < gpus->count; ++i) admission.gpus.emplace_back(gpus->list[i].name.data());
   if (application.probesLink) return answerLinkProbe(*stream, admission, application.cleartext);
+  if (!application.question.empty() && settings_.answer)
+    return sendAnswer(*stream, admission, settings_.answer(application.name, application.question));
   if (!application.wantsSession) return sendAdmission(*stream, admission);
   return runSession(std::move(stream), application, *grant, *gpus, admission);
 }

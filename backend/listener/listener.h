@@ -23,6 +23,7 @@ struct Settings {
   std::chrono::seconds lease = kDefaultLease;
   Caches::Settings caches;
   std::string release = "unknown";  // Of fargpu, as clients are told it.
+  std::function<std::string(const std::string& name, const std::string& question)> answer;  // See askHost().
 };
 
 // Owns the host's port. Checks who connects, starts a worker for each session, and hands it the session's lanes.

@@ -9,7 +9,7 @@
 namespace fargpu {
 namespace {
 
-constexpr std::size_t kMaxMessageWords = 1024;
+constexpr std::size_t kMaxMessageWords = 1024, kMaxAnswerBytes = 16 * kMiB;
 
 template <typename Message, typename Fill>
 Status sendMessage(Stream& stream, Fill fill) {
@@ -58,6 +58,7 @@ Status sendApplication(Stream& stream, const Pairing& host, const Application& a
     out.setPid(application.caller.pid);
     out.setPidNamespace(application.caller.pidNamespace);
     out.setProbesLink(application.probesLink);
+    if (!application.question.empty()) out.setQuestion(application.question);
     if (application.asksAbout) out.setAsksAbout(wire::toData(*application.asksAbout));
   });
 }
@@ -74,6 +75,17 @@ Result<Admission> receiveAdmission(Stream& stream, Admission admission, Clock::t
     for (auto gpu : in.getGpus()) admission.gpus.push_back(printable(gpu.cStr()));
     return admission;
   });
+}
+
+Result<std::unique_ptr<Stream>> applyAndStay(const Pairing& host, const Application& application) {
+  const auto deadline = Clock::now() + kSetUpTime;
+  FARGPU_LET(socket, connectTcp(host.invite.address, deadline));
+  auto stream = std::make_unique<Stream>(std::move(socket));
+  FARGPU_TRY(sendApplication(*stream, host, application, deadline));
+  FARGPU_LET(answer, receiveAdmission(*stream, {}, deadline));
+  if (!answer.refusal.empty()) return Error{"the host refused: " + answer.refusal};
+  if (answer.release.empty()) return Error{"the host's fargpu is too old for this; upgrade it"};
+  return stream;
 }
 
 }  // namespace
@@ -108,15 +120,17 @@ Result<Admission> applyTo(const Pairing& host, bool wantsSession, Caller caller,
   return admission;
 }
 
-Result<std::unique_ptr<Stream>> applyToProbe(const Pairing& host) {
+Result<std::unique_ptr<Stream>> applyToProbe(const Pairing& host) { return applyAndStay(host, {.probesLink = true}); }
+
+Result<std::string> askHost(const Pairing& host, const std::string& question) {
+  FARGPU_LET(stream, applyAndStay(host, {.question = question}));
   const auto deadline = Clock::now() + kSetUpTime;
-  FARGPU_LET(socket, connectTcp(host.invite.address, deadline));
-  auto stream = std::make_unique<Stream>(std::move(socket));
-  FARGPU_TRY(sendApplication(*stream, host, {.probesLink = true}, deadline));
-  FARGPU_LET(answer, receiveAdmission(*stream, {}, deadline));
-  if (!answer.refusal.empty()) return Error{"the host refused: " + answer.refusal};
-  if (answer.release.empty()) return Error{"the host's fargpu is too old to measure the link; upgrade it"};
-  return stream;
+  std::uint32_t size = 0;
+  FARGPU_TRY(stream->receive(mutableBytesOf(size), deadline));
+  if (size > kMaxAnswerBytes) return Error{"malformed frame: an answer is too large"};
+  std::string answer(size, '\0');
+  FARGPU_TRY(stream->receive(std::as_writable_bytes(std::span(answer)), deadline));
+  return answer;
 }
 
 Result<std::string> askAbout(const Pairing& host, const SessionId& session, Clock::time_point deadline) {
@@ -144,7 +158,8 @@ Result<Application> receiveApplication(Stream& stream, const HostKey& key, Clock
                        in.getNodeMemory(),
                        {in.getPid(), in.getPidNamespace()},
                        in.hasAsksAbout() ? std::optional(wire::fromData<SessionId>(in.getAsksAbout())) : std::nullopt,
-                       in.getProbesLink()};
+                       in.getProbesLink(),
+                       in.getQuestion().cStr()};
   });
 }
 
@@ -160,6 +175,17 @@ Status sendAdmission(Stream& stream, const Admission& admission) {
     auto gpus = out.initGpus(admission.gpus.size());
     for (unsigned i = 0; i < gpus.size(); ++i) gpus.set(i, admission.gpus[i]);
   });
+}
+
+Status sendAnswer(Stream& stream, const Admission& admission, std::string_view answer) {
+  FARGPU_TRY(sendAdmission(stream, admission));
+  const auto deadline = Clock::now() + kSetUpTime;
+  FARGPU_TRY(stream.send(bytesOf(static_cast<std::uint32_t>(answer.size())), deadline));
+  for (std::size_t at = 0; at < answer.size(); at += 64 * kKiB) {
+    const std::string_view part = answer.substr(at, 64 * kKiB);
+    FARGPU_TRY(stream.send(bytesAt(part.data(), part.size()), deadline));
+  }
+  return Ok{};
 }
 
 Error refuse(Stream& stream, const Error& reason) {

@@ -48,6 +48,7 @@ struct Application {
   Caller caller;
   std::optional<SessionId> asksAbout;
   bool probesLink = false;
+  std::string question;
 };
 
 struct Admission {
@@ -83,6 +84,9 @@ Result<Admission> applyTo(const Pairing& host, bool wantsSession, Caller caller 
 // A connection on which the host is waiting to be measured (backend/listener/link_probe.h).
 Result<std::unique_ptr<Stream>> applyToProbe(const Pairing& host);
 
+// Puts a question to `fargpu serve`, which gives both their meaning. The answer is not yet printable.
+Result<std::string> askHost(const Pairing& host, const std::string& question);
+
 // Why `session` is over; empty if it is not. Fails if the host cannot be asked.
 Result<std::string> askAbout(const Pairing& host, const SessionId& session, Clock::time_point deadline);
 
@@ -90,6 +94,7 @@ Result<std::string> askAbout(const Pairing& host, const SessionId& session, Cloc
 Result<Application> receiveApplication(Stream& stream, const HostKey& key, Clock::time_point deadline);
 Status deriveSession(const Stream& stream, Admission& admission);
 Status sendAdmission(Stream& stream, const Admission& admission);
+Status sendAnswer(Stream& stream, const Admission& admission, std::string_view answer);
 
 // Tells the applicant why, and returns the same.
 Error refuse(Stream& stream, const Error& reason);

@@ -15,6 +15,7 @@ struct Application {
   pidNamespace @7 :UInt64;
   asksAbout @8 :Data;      # A session, which the client could not resume. A refusal says why it is over.
   probesLink @9 :Bool;     # The connection then stays open, to be measured.
+  question @10 :Text;      # For `fargpu serve`. After the Admission come the answer's length, in 32 bits, and its text.
 }
 
 struct Admission {
