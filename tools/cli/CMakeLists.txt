@@ -1,6 +1,8 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_package(prometheus-cpp REQUIRED)
 find_package(tomlplusplus REQUIRED)
+pkg_check_modules(kj_http REQUIRED IMPORTED_TARGET kj-http)
 
 # These run once for each command, and their libraries are slow to optimise.
 add_compile_options(-O0)
@@ -9,10 +11,24 @@ add_compile_definitions(FARGPU_VERSION="${PROJECT_VERSION}" FARGPU_MULTIARCH="${
 add_library(smi OBJECT smi.cpp)
 target_link_libraries(smi PUBLIC transport_core cuda_headers)
 
-add_executable(fargpu
-  cdi_command.cpp client_commands.cpp home.cpp host_commands.cpp main.cpp record.cpp run_command.cpp status_command.cpp)
-target_link_libraries(fargpu PRIVATE backend smi vdev
-  CLI11::CLI11 nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)
+add_executable(fargpu command_line.cpp main.cpp manual.cpp settings_file.cpp)
+add_library(commands OBJECT
+  activity.cpp bench_command.cpp cache_command.cpp cdi_command.cpp child.cpp client_commands.cpp doctor_command.cpp
+  home.cpp host_commands.cpp record.cpp run_command.cpp status_command.cpp summary.cpp top_command.cpp wsl.cpp)
+target_link_libraries(commands PUBLIC backend vdev tomlplusplus::tomlplusplus PRIVATE nlohmann_json::nlohmann_json)
+add_library(metrics OBJECT metrics.cpp)
+target_link_libraries(metrics PRIVATE backend prometheus-cpp::core PkgConfig::kj_http)
+target_link_libraries(fargpu PRIVATE commands metrics smi CLI11::CLI11)
+
+# The CUDA program that `bench` and `doctor` run.
+add_executable(fargpu_bench ${PROJECT_SOURCE_DIR}/tests/bench/cubench.cpp)
+target_compile_options(fargpu_bench PRIVATE -O2)
+target_link_libraries(fargpu_bench PRIVATE cuda_headers ${CMAKE_DL_LIBS})
+target_link_options(fargpu_bench PRIVATE -static-libstdc++ -static-libgcc)
+set_target_properties(fargpu_bench PROPERTIES
+  OUTPUT_NAME cubench RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib/fargpu-bench)
+install(TARGETS fargpu_bench DESTINATION lib/fargpu-bench COMPONENT command)
+add_dependencies(fargpu fargpu_bench)
 
 # What a container gets as `fargpu`. It needs only the C library.
 add_executable(fargpu_in_container container_main.cpp)

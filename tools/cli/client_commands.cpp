@@ -40,39 +40,51 @@ Result<mode_t> parseMode(std::string_view text) {
 
 Status pair(const PairOptions& options) {
   FARGPU_LET(transport, parseTransport(options.transport));
+  const std::string name(trim(options.name.value_or(Home::kDefaultHost)));
+  FARGPU_TRY(checkName(name));
   const std::string typed = fmt::format("{}", fmt::join(options.invite, ""));  // A wrapped line comes as several words.
   FARGPU_LET(invite, Invite::parse(typed == "-" ? readInvite() : typed));
   FARGPU_LET(home, Home::locate());
   const Pairing pairing{invite, options.cleartext, transport};
   FARGPU_LET(admission, applyTo(pairing, false));
   if (transport == Transport::kRdma) FARGPU_TRY(whyNotRdma(pairing));
-  FARGPU_TRY(home.savePairing(pairing));
+  FARGPU_TRY(home.savePairing(name, pairing));
   log("paired with {} as {}: {}", invite.address.text(), invite.name, fmt::join(admission.gpus, ", "));
+  if (const auto usual = home.hostName(std::nullopt); !usual || *usual != name) {
+    log("choose it with --host {0}, or FARGPU_HOST={0}", name);
+  }
+  return Ok{};
+}
+
+Status unpair(const HostChoice& host) {
+  FARGPU_LET(home, Home::locate());
+  FARGPU_LET(name, home.hostName(host));
+  if (!name) return Error{"no host is paired in " + home.folder().string()};
+  FARGPU_TRY(home.removePairing(*name));
+  log("unpaired {}; its invite stays valid until `fargpu revoke` is run on the host", *name);
   return Ok{};
 }
 
 Status attach(const AttachOptions& options) {
   FARGPU_LET(mode, parseMode(options.mode));
   FARGPU_LET(home, Home::locate());
-  FARGPU_LET(pairing, home.pairing());
-  if (!pairing)
-    return Error{fmt::format("no host is paired in {}; run `fargpu pair INVITE` as this user", home.folder().string())};
+  FARGPU_LET(pairing, home.requiredPairing(options.host));
   if (options.memory) {
     FARGPU_LET(limit, parseSize(*options.memory));
-    pairing->nodeMemory = limit;
-    fillRandom(mutableBytesOf(pairing->node));
+    pairing.nodeMemory = limit;
+    fillRandom(mutableBytesOf(pairing.node));
   }
   if (options.gpus) {
     FARGPU_LET(gpus, parseGpus(*options.gpus));
-    pairing->nodeGpus = gpus;
+    pairing.nodeGpus = gpus;
   }
   // The host may well come up later, so this is no reason to stop.
-  if (const auto reached = applyTo(*pairing, false); !reached) logLine(reached.error().message);
-  return vdev::presentNode(std::filesystem::absolute(options.node).lexically_normal(), mode, *pairing);
+  if (const auto reached = applyTo(pairing, false); !reached) logLine(reached.error().message);
+  return vdev::presentNode(std::filesystem::absolute(options.node).lexically_normal(), mode, pairing);
 }
 
-Status smi() {
-  FARGPU_TRY(provideNode());
+Status smi(const HostChoice& host) {
+  FARGPU_TRY(provideNode(host));
   return printSmi((libraryFolder("fargpu") / "libnvidia-ml.so.1").c_str());
 }
 

@@ -1,8 +1,11 @@
 #include "tools/cli/home.h"
 
+#include <arpa/inet.h>
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <ifaddrs.h>
+#include <net/if.h>
 #include <sys/file.h>
 
 #include "backend/listener/caches.h"
@@ -27,7 +30,32 @@ std::optional<std::filesystem::path> folderBy(std::initializer_list<std::pair<co
   return std::nullopt;
 }
 
+std::vector<std::string> recordNames(const std::filesystem::path& folder) {
+  std::vector<std::string> names;
+  std::error_code noFolder;
+  for (const auto& file : std::filesystem::directory_iterator(folder, noFolder)) {
+    if (file.path().extension() == ".toml" && checkName(file.path().stem().string()))
+      names.push_back(file.path().stem());
+  }
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
 }  // namespace
+
+Address outward(Address listening) {
+  if (listening.host != "0.0.0.0" && listening.host != "::") return listening;
+  ifaddrs* all = nullptr;
+  ::getifaddrs(&all);
+  const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owner(all, ::freeifaddrs);
+  for (const ifaddrs* each = all; each != nullptr; each = each->ifa_next) {
+    const bool leadsOut = (each->ifa_flags & (IFF_RUNNING | IFF_LOOPBACK)) == IFF_RUNNING;
+    if (leadsOut && each->ifa_addr != nullptr && each->ifa_addr->sa_family == AF_INET) {
+      return {::inet_ntoa(reinterpret_cast<sockaddr_in*>(each->ifa_addr)->sin_addr), listening.port};
+    }
+  }
+  return {"127.0.0.1", listening.port};
+}
 
 Result<Transport> parseTransport(std::string_view text) {
   const auto* found = std::find(kTransportNames.begin(), kTransportNames.end(), lowercase(trim(text)));
@@ -120,18 +148,44 @@ Status Home::removeGrant(const std::string& name) const {
   return Error::fromErrno("remove " + grantFile(name).string());
 }
 
-std::vector<std::string> Home::grantNames() const {
-  std::vector<std::string> names;
-  std::error_code noFolder;
-  for (const auto& file : std::filesystem::directory_iterator(folder_ / "invites", noFolder)) {
-    if (file.path().extension() == ".toml") names.push_back(file.path().stem());
-  }
-  std::sort(names.begin(), names.end());
+std::vector<std::string> Home::grantNames() const { return recordNames(folder_ / "invites"); }
+
+std::vector<std::string> Home::hostNames() const {
+  std::vector<std::string> names = recordNames(folder_ / "hosts");
+  std::erase(names, kDefaultHost);
+  // One that cannot be read is not absent, or programs would run on this machine instead.
+  if (::access(pairingFile(kDefaultHost).c_str(), F_OK) == 0 || errno != ENOENT)
+    names.insert(names.begin(), kDefaultHost);
   return names;
 }
 
-Result<std::optional<Pairing>> Home::pairing() const {
-  const std::filesystem::path path = folder_ / "pairing.toml";
+Result<std::optional<std::string>> Home::hostName(const std::optional<std::string>& name) const {
+  const std::vector<std::string> names = hostNames();
+  const std::string wanted(trim(name.value_or(names.size() == 1 ? names[0] : kDefaultHost)));
+  if (std::find(names.begin(), names.end(), wanted) != names.end()) return std::optional(wanted);
+  if (!name && names.empty()) return std::optional<std::string>();
+  if (!name) return Error{fmt::format("several hosts are paired; name one of {}", fmt::join(names, ", "))};
+  if (names.empty())
+    return Error{fmt::format("no host is paired as '{0}'; run `fargpu pair --name {0} INVITE`", wanted)};
+  return Error{fmt::format("no host is paired as '{}'; name one of {}", wanted, fmt::join(names, ", "))};
+}
+
+Result<Pairing> Home::requiredPairing(const std::optional<std::string>& name) const {
+  FARGPU_LET(found, pairing(name));
+  if (!found)
+    return Error{fmt::format("no host is paired in {}; run `fargpu pair INVITE` as this user", folder_.string())};
+  return *found;
+}
+
+Status Home::removePairing(const std::string& name) const {
+  if (::unlink(pairingFile(name).c_str()) != 0) return Error::fromErrno("remove " + pairingFile(name).string());
+  return Ok{};
+}
+
+Result<std::optional<Pairing>> Home::pairing(const std::optional<std::string>& name) const {
+  FARGPU_LET(chosen, hostName(name));
+  if (!chosen) return std::optional<Pairing>();
+  const std::filesystem::path path = pairingFile(*chosen);
   FARGPU_LET(record, readRecord(path, {{"invite", string}, {"cleartext", boolean}, {"transport", string}}));
   if (!record) return std::optional<Pairing>();
   const Result<Invite> invite = Invite::parse(textOf(*record, "invite"));
@@ -141,8 +195,8 @@ Result<std::optional<Pairing>> Home::pairing() const {
   return std::optional(Pairing{*invite, (*record)["cleartext"].value_or(false), *transport});
 }
 
-Status Home::savePairing(const Pairing& pairing) const {
-  FARGPU_TRY(writeRecord(folder_ / "pairing.toml",
+Status Home::savePairing(const std::string& name, const Pairing& pairing) const {
+  FARGPU_TRY(writeRecord(pairingFile(name),
                          toml::table{{"invite", pairing.invite.text()},
                                      {"cleartext", pairing.cleartext},
                                      {"transport", kTransportNames.at(static_cast<std::size_t>(pairing.transport))}}));
@@ -150,22 +204,38 @@ Status Home::savePairing(const Pairing& pairing) const {
 }
 
 Result<Fd> Home::saveServing(const Serving& serving) const {
-  Result<Fd> file = writeRecord(
-      folder_ / "serving.toml",
-      toml::table{{"address", serving.address.text()}, {"driver", serving.driver}, {"carrier", serving.carrier}});
+  toml::table record{{"address", serving.address.text()},
+                     {"driver", serving.driver},
+                     {"carrier", serving.carrier},
+                     {"metrics", serving.metrics}};
+  if (serving.asOperator) record.insert("operator", serving.asOperator->text());
+  Result<Fd> file = writeRecord(folder_ / "serving.toml", record);
   if (file) ::flock(file->get(), LOCK_EX);
   return file;
 }
 
 Result<std::optional<Serving>> Home::serving() const {
   const std::filesystem::path path = folder_ / "serving.toml";
-  FARGPU_LET(record, readRecord(path, {{"address", string}, {"driver", string}, {"carrier", string}}));
+  FARGPU_LET(
+      record,
+      readRecord(
+          path,
+          {{"address", string}, {"driver", string}, {"carrier", string}, {"metrics", string}, {"operator", string}}));
   if (!record) return std::optional<Serving>();
   const Result<Address> address = Address::parse(textOf(*record, "address"));
   if (!address) return damaged(path, address.error());
   const Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   const bool running = file && ::flock(file.get(), LOCK_SH | LOCK_NB) != 0;
-  return std::optional(Serving{*address, textOf(*record, "driver"), textOf(*record, "carrier"), running});
+  const Result<Invite> asOperator = Invite::parse(textOf(*record, "operator"));
+  return std::optional(Serving{*address, textOf(*record, "driver"), textOf(*record, "carrier"), running,
+                               textOf(*record, "metrics"), asOperator ? std::optional(*asOperator) : std::nullopt});
+}
+
+Result<std::optional<Pairing>> Home::runningServer() const {
+  FARGPU_LET(found, serving());
+  if (!found || !found->running) return std::optional<Pairing>();
+  if (!found->asOperator) return Error{"the running `fargpu serve` is of an older release; restart it"};
+  return std::optional(Pairing{*found->asOperator});
 }
 
 }  // namespace fargpu::cli

@@ -20,9 +20,14 @@ struct Serving {
   std::string driver;
   std::string carrier;
   bool running = false;
+  std::string metrics;               // Their address; empty if they are off.
+  std::optional<Invite> asOperator;  // Made afresh at each start, for `status`, `top` and `cache`.
 };
 
-// The folder of keys, invites and the pairing: FARGPU_HOME, or else the XDG configuration folder.
+// `listening`, with the first address by which another machine might reach this one in place of "any".
+Address outward(Address listening);
+
+// The folder of keys, invites and pairings: FARGPU_HOME, or else the XDG configuration folder.
 // Each file is readable only by its owner, and is replaced in one step.
 class Home {
  public:
@@ -36,12 +41,22 @@ class Home {
   Status removeGrant(const std::string& name) const;
   std::vector<std::string> grantNames() const;
 
-  Result<std::optional<Pairing>> pairing() const;
-  Status savePairing(const Pairing& pairing) const;
+  // With no name, these take the host that was paired without one, or else the only one.
+  static constexpr const char* kDefaultHost = "default";
+  Result<std::optional<std::string>> hostName(const std::optional<std::string>& name) const;
+  Result<std::optional<Pairing>> pairing(const std::optional<std::string>& name = std::nullopt) const;
+  Result<Pairing> requiredPairing(const std::optional<std::string>& name) const;
+
+  Status savePairing(const std::string& name, const Pairing& pairing) const;
+  Status removePairing(const std::string& name) const;
+  std::vector<std::string> hostNames() const;
 
   // It counts as running for as long as the returned descriptor is open.
   Result<Fd> saveServing(const Serving& serving) const;
   Result<std::optional<Serving>> serving() const;
+
+  // How to ask the `fargpu serve` of this folder, if it is running.
+  Result<std::optional<Pairing>> runningServer() const;
 
   const std::filesystem::path& folder() const { return folder_; }
   const std::filesystem::path& cacheFolder() const { return cacheFolder_; }
@@ -50,6 +65,9 @@ class Home {
   Home(std::filesystem::path folder, std::filesystem::path cacheFolder)
       : folder_(std::move(folder)), cacheFolder_(std::move(cacheFolder)) {}
   std::filesystem::path grantFile(const std::string& name) const { return folder_ / "invites" / (name + ".toml"); }
+  std::filesystem::path pairingFile(const std::string& name) const {
+    return name == kDefaultHost ? folder_ / "pairing.toml" : folder_ / "hosts" / (name + ".toml");
+  }
 
   std::filesystem::path folder_, cacheFolder_;
 };

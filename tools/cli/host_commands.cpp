@@ -1,15 +1,14 @@
-#include <arpa/inet.h>
-#include <ifaddrs.h>
-#include <net/if.h>
-
 #include <charconv>
 #include <csignal>
+#include <sstream>
 #include <thread>
 
 #include "backend/sandbox/sandbox.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/home.h"
 #include "tools/cli/installation.h"
+#include "tools/cli/metrics.h"
+#include "tools/cli/wsl.h"
 #include "transport/base/log.h"
 #include "transport/base/text.h"
 #include "transport/rdma/rdma.h"
@@ -17,26 +16,14 @@
 namespace fargpu::cli {
 namespace {
 
-// The first address by which another machine might reach this one.
-std::string outwardAddress() {
-  ifaddrs* all = nullptr;
-  ::getifaddrs(&all);
-  const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owner(all, ::freeifaddrs);
-  for (const ifaddrs* each = all; each != nullptr; each = each->ifa_next) {
-    const bool outward = (each->ifa_flags & (IFF_RUNNING | IFF_LOOPBACK)) == IFF_RUNNING;
-    if (outward && each->ifa_addr != nullptr && each->ifa_addr->sa_family == AF_INET) {
-      return ::inet_ntoa(reinterpret_cast<sockaddr_in*>(each->ifa_addr)->sin_addr);
-    }
-  }
-  return "127.0.0.1";
-}
-
 Result<Address> addressToGive(const Home& home, const std::optional<std::string>& chosen) {
   if (chosen) return Address::parse(*chosen);
   FARGPU_LET(serving, home.serving());
-  Address address = serving ? serving->address : Address{"0.0.0.0"};
-  if (address.host == "0.0.0.0" || address.host == "::") {
-    address.host = outwardAddress();
+  const Address listening = serving ? serving->address : Address{"0.0.0.0"}, address = outward(listening);
+  if (stepsPastWslNat(address)) {
+    log("the invite points to {}, which WSL2's NAT hides from other machines; `fargpu doctor` says what to do",
+        address.text());
+  } else if (address.host != listening.host) {
     log("the invite points to {}; if clients reach this machine another way, give --address", address.text());
   }
   return address;
@@ -84,13 +71,45 @@ Result<listener::Caches::Settings> cachesFor(const ServeOptions& options, const 
   return listener::Caches::Settings{home.cacheFolder(), memory, disk};
 }
 
+// By default a second `serve` on one machine takes any free port. No descriptor if they are off.
+Result<Fd> listenForMetrics(const std::optional<std::string>& chosen, const Address& serving) {
+  constexpr std::uint16_t kUsualPort = 9447;
+  if (!chosen) {
+    Result<Fd> usual = serving.port == kDefaultPort ? listenTcp({"127.0.0.1", kUsualPort}) : Error{};
+    return usual ? std::move(usual) : listenTcp({"127.0.0.1", 0});
+  }
+  if (lowercase(trim(*chosen)) == "off") return Fd();
+  FARGPU_LET(address, Address::parse(*chosen));
+  if (!trim(*chosen).ends_with(fmt::format(":{}", address.port))) address.port = kUsualPort;
+  return listenTcp(address);
+}
+
+Invite operatorInvite(Address listening, const HostKey& key) {
+  if (listening.host == "0.0.0.0") listening.host = "127.0.0.1";
+  if (listening.host == "::") listening.host = "::1";
+  std::array<std::byte, 8> unique{};
+  fillRandom(unique);
+  Invite made{"operator-" + toHex(unique), listening, key.fingerprint()};
+  fillRandom(made.secret);
+  return made;
+}
+
+void logWslSteps(const Address& listening) {
+  const std::optional<std::string> steps = stepsPastWslNat(outward(listening));
+  if (!steps) return;
+  logLine("this is WSL2 behind its NAT, so other machines reach it only if Windows forwards the port");
+  std::istringstream lines(*steps);
+  for (std::string line; std::getline(lines, line);) logLine(line);
+}
+
 // The first SIGTERM lets running sessions finish. A second, like any other signal, ends them.
-[[noreturn]] void serveUntilDrained(listener::Listener& listener) {
+[[noreturn]] void serveUntilDrained(listener::Listener& listener, const Fd& metrics, const Reporter& reporter) {
   sigset_t terminate;
   ::sigemptyset(&terminate);
   ::sigaddset(&terminate, SIGTERM);
   ::pthread_sigmask(SIG_BLOCK, &terminate, nullptr);
   std::thread([&] { listener.run(); }).detach();
+  if (metrics) std::thread([&] { serveMetrics(metrics, reporter); }).detach();
   int signal = 0;
   ::sigwait(&terminate, &signal);
   ::pthread_sigmask(SIG_UNBLOCK, &terminate, nullptr);
@@ -106,10 +125,9 @@ Status serve(const ServeOptions& options) {
   FARGPU_LET(lease, options.lease ? parseDuration(*options.lease) : kDefaultLease);
   if (lease > std::chrono::days(30)) return Error{"a lease can be 30 days at most"};
   FARGPU_LET(caches, cachesFor(options, home));
-  Result<listener::Settings> settings = settingsForDriver(options.driver);
+  Result<listener::Settings> settings = settingsForDriver(locateDriver(options.driver));
   if (!settings) {
-    const char* remedy =
-        options.driver == "nvidia" ? ". Install NVIDIA's driver, or run kernels on the CPU with --driver soft" : "";
+    const std::string remedy = options.driver == "nvidia" ? ". " + driverRemedy() : "";
     return Error{fmt::format("cannot use the driver '{}': {}{}", options.driver, settings.error().message, remedy)};
   }
   settings->allowCleartext = options.allowCleartext;
@@ -121,7 +139,12 @@ Status serve(const ServeOptions& options) {
   FARGPU_LET(key, home.hostKey());
   FARGPU_LET(socket, listenTcp(address));
   address.port = localAddress(socket.get()).port;
-  const Result<Fd> running = home.saveServing({address, options.driver, describeCarrier()});
+  FARGPU_LET(metrics, listenForMetrics(options.metrics, address));
+  const std::string metricsAddress = metrics ? localAddress(metrics.get()).text() : "";
+  const Invite asOperator = operatorInvite(localAddress(socket.get()), key);
+  const bool named = options.driver == "nvidia" || options.driver == "soft";
+  const Result<Fd> running = home.saveServing(
+      {address, named ? options.driver : settings->driver, describeCarrier(), true, metricsAddress, asOperator});
   if (!running) return running.error();
 
   for (unsigned i = 0; i < settings->gpus.count; ++i) {
@@ -129,9 +152,13 @@ Status serve(const ServeOptions& options) {
   }
   if (const Result<std::string> devices = rdma::describe()) log("offering RDMA on {}", *devices);
   logLine(sandbox::describe());
+  if (metrics) log("metrics are at http://{}/metrics", metricsAddress);
+  logWslSteps(address);
   log("serving on {}, over {}", address.text(), describeCarrier());
+  Reporter reporter(*settings, asOperator);
   listener::Listener listener(std::move(*settings), std::move(key), std::move(socket));
-  serveUntilDrained(listener);
+  reporter.watch(listener);
+  serveUntilDrained(listener, metrics, reporter);
 }
 
 Status invite(const InviteOptions& options) {

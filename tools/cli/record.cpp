@@ -48,15 +48,20 @@ Result<Fd> writeRecord(const std::filesystem::path& path, toml::table record) {
   return writePrivate(path, text.str(), IfExists::kReplace);
 }
 
-Result<std::optional<toml::table>> readRecord(const std::filesystem::path& path, Fields fields) {
+Result<std::optional<toml::table>> readToml(const std::filesystem::path& path) {
   FARGPU_LET(text, readSmall(path));
   if (!text) return std::optional<toml::table>();
-  toml::table record;
   try {
-    record = toml::parse(*text);
+    return std::optional<toml::table>(toml::parse(*text));
   } catch (const toml::parse_error& problem) {
     return Error{fmt::format("{}, line {}: {}", path.string(), problem.source().begin.line, problem.description())};
   }
+}
+
+Result<std::optional<toml::table>> readRecord(const std::filesystem::path& path, Fields fields) {
+  FARGPU_LET(found, readToml(path));
+  if (!found) return std::optional<toml::table>();
+  toml::table& record = *found;
   if (record["format"].value_exact<std::int64_t>() != kFormat) {
     return Error{
         fmt::format("{} does not say `format = {}`; if a newer fargpu wrote it, upgrade", path.string(), kFormat)};

@@ -19,6 +19,9 @@ Result<Fd> writePrivate(const std::filesystem::path& path, std::string_view text
 // Empty if there is no such file.
 Result<std::optional<std::string>> readSmall(const std::filesystem::path& path);
 
+// Likewise.
+Result<std::optional<toml::table>> readToml(const std::filesystem::path& path);
+
 Result<Fd> writeRecord(const std::filesystem::path& path, toml::table record);
 
 // A misspelt key or a value of the wrong type is an error: read as absent, it could lift a limit.

@@ -1,14 +1,18 @@
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 
 #include <csignal>
 #include <fstream>
 #include <thread>
 
+#include "tools/cli/child.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/home.h"
 #include "tools/cli/installation.h"
+#include "tools/cli/summary.h"
+#include "tools/cli/wsl.h"
 #include "transport/base/log.h"
 #include "transport/wire/door.h"
 #include "vdev/relay.h"
@@ -33,7 +37,7 @@ Result<Host> embeddedHost() {
   const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
   const std::optional<std::string> choice = visible != nullptr ? std::optional<std::string>(visible) : std::nullopt;
   ::unsetenv("CUDA_VISIBLE_DEVICES");
-  Result<listener::Settings> settings = settingsForDriver("nvidia");
+  Result<listener::Settings> settings = settingsForDriver(locateDriver("nvidia"));
   const bool local = static_cast<bool>(settings);
   if (!local) settings = settingsForDriver("soft");
   if (choice) ::setenv("CUDA_VISIBLE_DEVICES", choice->c_str(), 1);
@@ -51,13 +55,6 @@ Result<Host> embeddedHost() {
   };
   return Host{{.invite = invite, .transport = Transport::kTcp},
               std::make_unique<listener::Listener>(std::move(*settings), std::move(key), std::move(socket))};
-}
-
-Result<Host> chooseHost() {
-  FARGPU_LET(home, Home::locate());
-  FARGPU_LET(pairing, home.pairing());
-  if (pairing) return Host{*pairing};
-  return embeddedHost();
 }
 
 // Whoever reads the program's output must see it end when the program does, and Ctrl-C is the program's alone.
@@ -95,19 +92,26 @@ void leaveTheProgram() {
 }
 
 // The helper is a grandchild, so that the program can keep this process's id and has no child that it did not start.
-Result<std::string> startPrivateRelay() {
-  FARGPU_LET(host, chooseHost());
-  std::string folder = fs::absolute(fs::temp_directory_path()) / "fargpu-XXXXXX";
-  if (::mkdtemp(folder.data()) == nullptr) return Error::fromErrno("make " + folder);
+Result<std::string> startPrivateRelay(Host host) {
+  const std::string remedy = "; set TMPDIR to a folder that this user may write, with a short path";
+  std::error_code problem;
+  const fs::path temporary = fs::temp_directory_path(problem);
+  if (problem) return Error{"there is no folder for the relay's socket: " + problem.message() + remedy};
+  std::string folder = fs::absolute(temporary) / "fargpu-XXXXXX";
+  if (::mkdtemp(folder.data()) == nullptr) return Error{Error::fromErrno("make " + folder).message + remedy};
   const std::string path = folder + "/relay";
-  FARGPU_LET(door, listenLocal(path));
+  const Result<Fd> door = listenLocal(path);
+  if (!door) {
+    ::rmdir(folder.c_str());
+    return Error{door.error().message + remedy};
+  }
   FARGPU_LET(lifeline, localPair());
 
   const pid_t program = ::getpid(), child = ::fork();
   if (child < 0) return Error::fromErrno("start the relay");
   if (child == 0) {
     lifeline[1] = Fd();
-    if (::fork() == 0) runHelper(std::move(host), door, lifeline[0], program, folder);
+    if (::fork() == 0) runHelper(std::move(host), *door, lifeline[0], program, folder);
     ::_exit(0);
   }
   ::waitpid(child, nullptr, 0);
@@ -121,6 +125,14 @@ Status sendTo(const char* variable, const std::string& path, std::string_view st
   if (!file || ::write(file.get(), start.data(), start.size()) < 0) return Error::fromErrno("write " + path);
   ::setenv(variable, fs::absolute(path).c_str(), 1);
   return Ok{};
+}
+
+// The summary needs statistics. If they are not wanted too, they go in a file that ends with this process.
+Status arrangeSummary(const RunOptions& options, const std::optional<Pairing>& host) {
+  const Fd memory(options.stats ? -1 : ::memfd_create("fargpu-stats", MFD_CLOEXEC));
+  const std::string path = options.stats.value_or(fmt::format("/proc/{}/fd/{}", ::getpid(), memory.get()));
+  if (!options.stats) FARGPU_TRY(sendTo("FARGPU_STATS", path, kNoStats));
+  return forkAndSummarise(path, host);
 }
 
 // The interpreter, or a script that names it.
@@ -147,13 +159,24 @@ void preloadNvidiaNode() {
 
 }  // namespace
 
-Status provideNode() {
+Result<std::optional<Pairing>> provideNode(const HostChoice& name) {
   const std::string node = wire::nodePath();
-  if (node == "none" || (node == wire::kDefaultNode && !wire::knock(node, wire::Knock::Purpose::kDescribe))) {
-    FARGPU_LET(socket, startPrivateRelay());
-    ::setenv("FARGPU_NODE", socket.c_str(), 1);
-  }
-  return Ok{};
+  const bool named = node != "none" && node != wire::kDefaultNode;
+  if (named && name) log("using the node in FARGPU_NODE, and not the host {}", *name);
+  if (named || (node != "none" && !name && wire::knock(node, wire::Knock::Purpose::kDescribe)))
+    return std::optional<Pairing>();
+  FARGPU_LET(home, Home::locate());
+  FARGPU_LET(pairing, home.pairing(name));
+  FARGPU_LET(host, pairing ? Host{*pairing} : embeddedHost());
+  FARGPU_LET(socket, startPrivateRelay(std::move(host)));
+  ::setenv("FARGPU_NODE", socket.c_str(), 1);
+  return pairing;
+}
+
+void preferOurLibraries() {
+  const char* others = std::getenv("LD_LIBRARY_PATH");
+  const std::string rest = others != nullptr && *others != '\0' ? std::string(":") + others : "";
+  ::setenv("LD_LIBRARY_PATH", (libraryFolder("fargpu").string() + rest).c_str(), 1);
 }
 
 Status run(const RunOptions& options) {
@@ -165,18 +188,14 @@ Status run(const RunOptions& options) {
     FARGPU_TRY(sendTo("FARGPU_TRACE", *options.trace));
   }
 
-  FARGPU_TRY(provideNode());
+  FARGPU_LET(host, provideNode(options.host));
+  if (options.summary) FARGPU_TRY(arrangeSummary(options, host));
 
-  const char* others = std::getenv("LD_LIBRARY_PATH");
-  const std::string rest = others != nullptr && *others != '\0' ? std::string(":") + others : "";
-  ::setenv("LD_LIBRARY_PATH", (libraryFolder("fargpu").string() + rest).c_str(), 1);
+  preferOurLibraries();
   // Not for every program: AddressSanitizer refuses to start behind a preloaded library.
   if (options.nvidiaNode.value_or(isPython(options.command[0]))) preloadNvidiaNode();
 
-  std::vector<char*> arguments;
-  arguments.reserve(options.command.size() + 1);
-  for (const std::string& word : options.command) arguments.push_back(const_cast<char*>(word.c_str()));
-  arguments.push_back(nullptr);
+  const std::vector<char*> arguments = argumentsOf(options.command);
   ::execvp(arguments[0], arguments.data());
   const int code = errno;
   logLine(Error::fromCode("run " + options.command[0], code).message);

@@ -2,9 +2,11 @@
 #include <fmt/ranges.h>
 
 #include <nlohmann/json.hpp>
+#include <sstream>
 
+#include "tools/cli/activity.h"
 #include "tools/cli/commands.h"
-#include "tools/cli/home.h"
+#include "tools/cli/words.h"
 #include "transport/auth/lane.h"
 #include "transport/wire/door.h"
 
@@ -22,6 +24,20 @@ struct Report {
 
 std::string limitText(std::uint64_t bytes) {
   return bytes == 0 ? "" : fmt::format(", at most {:g} MiB", static_cast<double>(bytes) / kMiB);
+}
+
+// A host that cannot say is still of use, so that is no fault.
+void describeActivity(Report& report, nlohmann::ordered_json& json, const Result<Activity>& activity) {
+  if (!activity) return report.line("sessions", "unknown: " + activity.error().message);
+  json["activity"] = nlohmann::ordered_json::parse(toJson(*activity));
+  Activity::Totals all;
+  for (const auto& [name, each] : activity->invites)
+    all = {all.started + each.started, all.received + each.received, all.sent + each.sent};
+  report.line("sessions", fmt::format("{} now{}; {} since `serve` started, with {} up and {} down",
+                                      activity->sessions.size(), activity->draining ? ", draining" : "", all.started,
+                                      sizeText(all.received), sizeText(all.sent)));
+  std::istringstream rows(activity->sessions.empty() ? "" : sessionTable(*activity));
+  for (std::string row; std::getline(rows, row);) report.line("", row);
 }
 
 void describeHost(Report& report, const std::optional<Pairing>& pairing) {
@@ -43,7 +59,9 @@ void describeHost(Report& report, const std::optional<Pairing>& pairing) {
   report.line("gpus", fmt::format("{}{}", fmt::join(admission->gpus, ", "), limitText(admission->memory)));
   host.update({{"transport", notRdma->empty() ? "rdma" : "tcp"}, {"why_not_rdma", *notRdma}});
   report.line("transport", notRdma->empty() ? "RDMA" : "TCP, since " + *notRdma);
+  host.update({{"release", admission->release}, {"cuda_version", admission->cudaVersion}});
   report.line("backend", admission->carrier);
+  describeActivity(report, host, activityOf(*pairing));
 }
 
 void describeNode(Report& report) {
@@ -65,6 +83,16 @@ Status describeServing(Report& report, const Home& home) {
     json = {{"address", serving->address.text()}, {"driver", serving->driver}, {"carrier", serving->carrier}};
     report.line("serving", fmt::format("on {} with the driver '{}', over {}", serving->address.text(), serving->driver,
                                        serving->carrier));
+    json["metrics"] = serving->metrics;
+    if (!serving->metrics.empty()) report.line("metrics", "http://" + serving->metrics + "/metrics");
+    const Result<Activity> activity = serving->asOperator
+                                          ? activityOf({*serving->asOperator})
+                                          : Error{"restart `fargpu serve`, which is of an older release"};
+    for (unsigned i = 0; activity && i < activity->gpus.size(); ++i) {
+      const Activity::Gpu& gpu = activity->gpus[i];
+      report.line("gpu", fmt::format("{}: {}, {} in {} sessions", i, gpu.name, sizeText(gpu.memory), gpu.sessions));
+    }
+    describeActivity(report, json, activity);
   }
   report.json["invites"] = nlohmann::ordered_json::array();
   for (const std::string& name : home.grantNames()) {
@@ -87,11 +115,21 @@ Status describeServing(Report& report, const Home& home) {
 
 }  // namespace
 
-Status status(bool asJson) {
+Status status(const HostChoice& host, bool asJson) {
   FARGPU_LET(home, Home::locate());
-  FARGPU_LET(pairing, home.pairing());
   Report report;
-  describeHost(report, pairing);
+  const std::vector<std::string> names = home.hostNames();
+  report.json["hosts"] = names;
+  const Result<std::optional<std::string>> name = home.hostName(host);
+  if (name || host) {
+    FARGPU_LET(pairing, home.pairing(host));
+    if (names.size() > 1)
+      report.line("hosts", fmt::format("{}; this is {}", fmt::join(names, ", "), name->value_or("")));
+    describeHost(report, pairing);
+  } else {
+    report.json["host"] = nullptr;
+    report.line("hosts", fmt::format("{}; choose one with --host", fmt::join(names, ", ")));
+  }
   describeNode(report);
   FARGPU_TRY(describeServing(report, home));
   fmt::print("{}",
