@@ -51,5 +51,5 @@ target_link_libraries(fuzz_requests PRIVATE -Wl,--no-as-needed softgpu softgpu_n
 add_executable(fuzz_notices_program notices_program.cpp notices_programs.cpp)
 target_link_libraries(fuzz_notices_program PRIVATE shim cuda_headers)
 # The shim is linked in, since only the executable's coverage comes back from a session's process.
-fuzzer(notices SOURCES tests/fuzz/notices_programs.cpp tests/fuzz/recording.cpp
+fuzzer(notices SOURCES tests/fuzz/fixed_addresses.cpp tests/fuzz/notices_programs.cpp tests/fuzz/recording.cpp
   LIBRARIES $<TARGET_OBJECTS:shim> api_client shim_handshake shim_session SEEDS_NEED fuzz_notices_program fuzz_record)

@@ -19,7 +19,9 @@ std::size_t mutateFrames(char* data, std::size_t size, std::size_t most, unsigne
   if (frames.size() < 8 || random() % 16 == 0) return ::LLVMFuzzerMutate(data, size, most);
 
   // The first frames set a session up, and little works once they are damaged.
-  const auto pick = [&] { return frames.begin() + std::max({random() % frames.size(), random() % frames.size()}); };
+  const auto pick = [&] {
+    return frames.begin() + static_cast<std::ptrdiff_t>(std::max({random() % frames.size(), random() % frames.size()}));
+  };
   for (auto changes = 1 + random() % 4; changes > 0; --changes) {
     const auto frame = pick();
     const std::size_t body =
