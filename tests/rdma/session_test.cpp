@@ -158,7 +158,15 @@ TEST_F(RdmaSessions, GoOnByTcpWhenTheFabricFailsForGood) {
   EXPECT_GT(traffic.byTcp(), 5 * kMiB);
 }
 
-class RdmaMemlock : public RdmaSessions {
+TEST_F(RdmaSessions, HearAWorkersLastWords) {
+  serveAndPairWith({"--transport", "rdma"});
+  Process program(scenario({"wait-for-ever"}));
+  program.awaitLine("waiting");
+  mustRun(onHost({"revoke", "alice"}));
+  EXPECT_THAT(program.finish(), AllOf(FailsSaying("revoked"), GetsError("CUDA_ERROR_DEVICE_UNAVAILABLE")));
+}
+
+class RdmaObstacles : public RdmaSessions {
  protected:
   void expectTcpOrARefusal(const std::string& reason) {
     serveAndPairWith({});
@@ -171,17 +179,23 @@ class RdmaMemlock : public RdmaSessions {
   }
 };
 
-TEST_F(RdmaMemlock, Of64KiBOnTheClientGivesTcpWithTheReasonOrARefusal) {
+TEST_F(RdmaObstacles, LibrariesThatDoNotLoadGiveTcpWithTheReasonOrARefusal) {
+  writeFile(path("lib/librdmacm.so.1"), "");
+  clientPrefix = {"env", "LD_LIBRARY_PATH=" + path("lib").string()};
+  expectTcpOrARefusal("cannot load the RDMA libraries");
+}
+
+TEST_F(RdmaObstacles, AMemlockOf64KiBOnTheClientGivesTcpWithTheReasonOrARefusal) {
   clientPrefix = memlockOf(64 * kKiB);
   expectTcpOrARefusal("the memlock limit is 64 KiB; raise it with");
 }
 
-TEST_F(RdmaMemlock, Of64KiBOnTheHostGivesTcpWithTheReasonOrARefusal) {
+TEST_F(RdmaObstacles, AMemlockOf64KiBOnTheHostGivesTcpWithTheReasonOrARefusal) {
   hostPrefix = memlockOf(64 * kKiB);
   expectTcpOrARefusal("on the GPU host, the memlock limit is 64 KiB; raise it with");
 }
 
-TEST_F(RdmaMemlock, OfTheUsual8MiBIsEnoughUnlessTheRingsAreRegistered) {
+TEST_F(RdmaObstacles, TheUsualMemlockOf8MiBIsEnoughUnlessTheRingsAreRegistered) {
   hostPrefix = clientPrefix = memlockOf(8 * kMiB);
   serveAndPairWith({"--transport", "rdma"});
   EXPECT_THAT(run(scenario({"send-text=both lanes"})), SucceedsWith(""));
