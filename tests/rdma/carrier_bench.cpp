@@ -29,8 +29,8 @@ void reportMedian(const char* name, Trip trip) {
     times.push_back(Clock::now() - began);
   }
   std::ranges::sort(times);
-  std::cout << name << ' ' << std::chrono::duration<double, std::micro>(times[kTrips / 2]).count() << " us"
-            << std::endl;
+  std::cout << name << ' ' << std::chrono::duration<double, std::micro>(times[kTrips / 2]).count() << " us\n"
+            << std::flush;
 }
 
 void awaitMessage(CarrierEnd& end) {

@@ -51,7 +51,7 @@ class RdmaSessions : public SystemTest {
   }
 
   Words throughTheNode(const Words& command) const {
-    return Words{"env", "-i", "FARGPU_NODE=" + node_, "LD_LIBRARY_PATH=" SHIM_FOLDER,
+    return Words{"env", "-i", "FARGPU_NODE=" + node_, "LD_LIBRARY_PATH=" + std::string(SHIM_FOLDER),
                  "ASSUME_CONCURRENT_MANAGED_ACCESS=1"} +
            command;
   }
@@ -105,12 +105,12 @@ class RdmaCopies : public RdmaSessions, public testing::WithParamInterface<Way> 
   // Returns once `program` is part of the way through far more than the rings hold.
   void startCopying(const std::string& step) {
     const Traffic traffic;
-    program.emplace(throughTheNode({SCENARIO_PROGRAM, step, step, step, step}));
+    program = std::make_unique<Process>(throughTheNode({SCENARIO_PROGRAM, step, step, step, step}));
     traffic.awaitRdma(2 * kMiB);
     EXPECT_GE(resourcesInUse("mr"), 8);
   }
 
-  std::optional<Process> program;
+  std::unique_ptr<Process> program;
 };
 
 TEST_P(RdmaCopies, EndInAnErrorAndFreeEverythingWhenEitherEndIsKilled) {
@@ -131,7 +131,7 @@ TEST_P(RdmaCopies, EndInAnErrorAndFreeEverythingWhenEitherEndIsKilled) {
 
 TEST_P(RdmaCopies, ResumeOverRdmaAfterTheWireIsCut) {
   const Traffic traffic;
-  program.emplace(throughTheNode({SCENARIO_PROGRAM, "copy-pinned=24", "queue=20"}));
+  program = std::make_unique<Process>(throughTheNode({SCENARIO_PROGRAM, "copy-pinned=24", "queue=20"}));
   traffic.awaitRdma(2 * kMiB);
   {
     const WireFault fault = WireFault::cut();
