@@ -6,8 +6,10 @@
 #include <future>
 #include <random>
 
+#include "tests/rdma/fabric.h"
 #include "tests/support/expect.h"
 #include "transport/base/local_socket.h"
+#include "transport/rdma/rdma.h"
 #include "transport/ring/port.h"
 
 namespace fargpu::test {
@@ -80,13 +82,14 @@ void stepUntil(PumpedEnd& a, PumpedEnd& b, Done done) {
 
 struct Link {
   const char* name;
-  bool uring, encrypted;
+  bool uring, encrypted, rdma = false;
 };
 
 class Pumps : public testing::TestWithParam<Link>, protected Connection {
  protected:
   void SetUp() override {
     const Link link = GetParam();
+    if (link.rdma) return useRdma(link.encrypted);
     if (link.uring && describeCarrier() != "io_uring") GTEST_SKIP() << describeCarrier();
     if (link.uring || link.encrypted) {
       for (const Status& each : secure(key_, key_)) must(each);
@@ -108,6 +111,19 @@ class Pumps : public testing::TestWithParam<Link>, protected Connection {
   }
 
  private:
+  void useRdma(bool encrypted) {
+    SKIP_WITHOUT_FABRIC();
+    for (const Status& each : secure(key_, key_)) must(each);
+    const auto move = [&](Stream& stream, decltype(&rdma::connect) negotiate) {
+      const auto send = [&](Bytes bytes) { return stream.send(bytes, hangDeadline()); };
+      const auto receive = [&](MutableBytes bytes) { return stream.receive(bytes, hangDeadline()); };
+      stream.startPumping(!encrypted, must(negotiate({stream.socket(), send, receive, hangDeadline()})));
+    };
+    auto accepted = std::async(std::launch::async, [&] { move(*far, rdma::accept); });
+    move(*near, rdma::connect);
+    accepted.get();
+  }
+
   Secret key_{std::byte{1}};
 };
 
@@ -227,7 +243,8 @@ TEST_P(Pumps, RefuseAProgramThatConsumesWhatNeverCame) {
 
 INSTANTIATE_TEST_SUITE_P(Links, Pumps,
                          testing::Values(Link{"PlainCleartext", false, false}, Link{"PlainTls", false, true},
-                                         Link{"UringCleartext", true, false}, Link{"UringTls", true, true}),
+                                         Link{"UringCleartext", true, false}, Link{"UringTls", true, true},
+                                         Link{"RdmaCleartext", false, false, true}, Link{"RdmaTls", false, true, true}),
                          kByName);
 
 TEST(Tls, RefusesBytesThatWereChangedOnTheWay) {
