@@ -50,6 +50,7 @@ void Lanes::handshake(LaneIndex lane, Fd socket) {
   const std::lock_guard lock(mutex_);
   std::erase(shakingHands_, stream->socket());
   if (!accepted) return;
+  if (lane == kBulkLane) usage_.transport = stream->overTcp() ? Transport::kTcp : Transport::kRdma;
   pumps_[lane]->connect(std::move(stream));
   endpoint_[lane].ringBell();
 }

@@ -15,8 +15,8 @@ bool awaitsConnection(const Pump& pump);
 // Gives each pump the connections that the listener passes on, for as long as the process lasts.
 class Lanes {
  public:
-  Lanes(const Setup& setup, Endpoint& endpoint, std::array<Pump*, kLaneCount> pumps)
-      : setup_(setup), endpoint_(endpoint), pumps_(pumps) {}
+  Lanes(const Setup& setup, Usage& usage, Endpoint& endpoint, std::array<Pump*, kLaneCount> pumps)
+      : setup_(setup), usage_(usage), endpoint_(endpoint), pumps_(pumps) {}
 
   [[noreturn]] void accept(const std::function<void()>& inviteEnded);
 
@@ -24,6 +24,7 @@ class Lanes {
   void handshake(LaneIndex lane, Fd socket);
 
   const Setup& setup_;
+  Usage& usage_;
   Endpoint& endpoint_;
   std::array<Pump*, kLaneCount> pumps_;
 

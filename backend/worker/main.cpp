@@ -45,7 +45,7 @@ Error serveSession(const std::string& driverPath) {
   Pump control(endpoint.channel(), kControlLane, std::move(controlBell[1]), options);
   options.shelves = &shelves;
   Pump bulk(endpoint.channel(), kBulkLane, std::move(bulkBell[1]), options);
-  Lanes lanes(setup, endpoint, {&control, &bulk});
+  Lanes lanes(setup, *reinterpret_cast<Usage*>(usage.data()), endpoint, {&control, &bulk});
 
   Session session(driver, nvml, setup, *reinterpret_cast<Usage*>(usage.data()), endpoint);
   Scheduler scheduler(session, control);

@@ -84,7 +84,6 @@ Result<std::unique_ptr<Stream>> applyAndStay(const Pairing& host, const Applicat
   FARGPU_TRY(sendApplication(*stream, host, application, deadline));
   FARGPU_LET(answer, receiveAdmission(*stream, {}, deadline));
   if (!answer.refusal.empty()) return Error{"the host refused: " + answer.refusal};
-  if (answer.release.empty()) return Error{"the host's fargpu is too old for this; upgrade it"};
   return stream;
 }
 

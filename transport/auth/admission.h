@@ -12,7 +12,8 @@
 namespace fargpu {
 
 // New fields and calls need no new version. Ends that are one version apart work together, and the newer one adapts.
-inline constexpr std::uint16_t kProtocolVersion = 1;
+// A change that it cannot adapt to adds 2.
+inline constexpr std::uint16_t kProtocolVersion = 3;
 
 // Says which end to upgrade, if they are further apart.
 Status checkVersions(std::uint16_t client, std::uint16_t host);

@@ -1,4 +1,5 @@
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <bit>
@@ -56,7 +57,7 @@ Outcome<std::shared_ptr<Allocation>> hostAllocationAt(Driver& driver, const void
 // As pinning does, this makes the pages real, and fails where the process could not write. Linux before 5.14 can
 // only say whether they are mapped.
 bool populate(std::uint64_t address, std::uint64_t bytes) {
-  const std::uint64_t lead = address % kHostPageBytes;
+  const std::uint64_t lead = address % getpagesize();
   void* start = reinterpret_cast<void*>(address - lead);
   const bool canPopulate = madvise(start, 0, MADV_POPULATE_WRITE) == 0;
   return (canPopulate ? madvise(start, lead + bytes, MADV_POPULATE_WRITE) : msync(start, lead + bytes, MS_ASYNC)) == 0;

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
@@ -43,7 +44,7 @@ Outcome<std::uint64_t> sizeOfMemoryFile(int file) {
 Outcome<SharedBytes> mapMemoryFile(int file, std::uint64_t offset, std::uint64_t bytes) {
   FARGPU_LET(size, sizeOfMemoryFile(file));
   FARGPU_TRY(require(bytes > 0 && offset < size && bytes <= size - offset));
-  const std::uint64_t lead = offset % kHostPageBytes;
+  const std::uint64_t lead = offset % getpagesize();
   FARGPU_LET(pages, mapPages(lead + bytes, MAP_SHARED, file, offset - lead));
   madvise(pages.get(), lead + bytes, MADV_DONTDUMP);  // A core dump would fill in every hole.
   return SharedBytes(pages, pages.get() + lead);
