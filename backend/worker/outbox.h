@@ -16,14 +16,24 @@ class Outbox {
   explicit Outbox(Endpoint& endpoint) : endpoint_(endpoint) {}
 
   void post(Notice notice, Bytes body = {}, LaneIndex lane = kControlLane) {
-    notice.bodyBytes = static_cast<std::uint32_t>(body.size());
+    postInPlace(notice, body.size(), lane, [&](MutableBytes place) {
+      copyBytes(place.data(), body);
+      return CUDA_SUCCESS;
+    });
+  }
+
+  // `fill` writes the body where it will be sent from. Nothing is sent if it fails.
+  template <typename Fill>
+  CUresult postInPlace(Notice notice, std::size_t size, LaneIndex lane, Fill fill) {
+    notice.bodyBytes = static_cast<std::uint32_t>(size);
     const std::lock_guard lock(mutexes_[lane]);
     Port& port = endpoint_[lane];
     endpoint_.await([&] { return port.space().size() >= notice.frameBytes(); });
-    std::byte* frame = port.space().data();
-    copyBytes(frame, bytesOf(notice));
-    copyBytes(frame + sizeof notice, body);
+    const MutableBytes frame = port.space();
+    FARGPU_CHECK(fill(frame.subspan(sizeof notice, size)));
+    copyBytes(frame.data(), bytesOf(notice));
     port.commit(notice.frameBytes());
+    return CUDA_SUCCESS;
   }
 
   // The next bytes of a download whose whole size is `total`.

@@ -112,6 +112,8 @@ CUresult serve::closeContext(Job& job) {
   const std::optional<Object> object = job.object(id);
   if (!object || object->base != 0) return CUDA_ERROR_INVALID_CONTEXT;
   job.session().completions.closeContext(id);
+  job.session().uploads.closeContext(id);
+  job.session().downloads.closeContext(id);
   FARGPU_LET(context, job.release<CUcontext>(id));
   if (job.session().mirrors.holding()) job.driver().cuCtxSynchronize();  // Its kernels may be using a managed variable.
   job.session().mirrors.closeContext(context);

@@ -3,18 +3,31 @@
 namespace fargpu::worker {
 namespace {
 
-// Copies a chunk at a time, and the request's order keeps later work out from between the chunks. A chunk does not go
-// straight into the ring: its copy may wait for a callback, whose notice needs the lane.
-CUresult downloadNow(Job& job, const DeviceRows& from) {
-  const Driver& driver = job.driver();
-  thread_local std::vector<std::byte> chunk(wire::kChunkBytes);
+// It does not go straight into the ring: its copy may wait for a callback, whose notice needs the lane.
+CUresult downloadSmall(Job& job, const DeviceRows& from) {
+  thread_local std::vector<std::byte> buffer(wire::kMaxInlinePayload);
+  const MutableBytes bytes = std::span(buffer).first(from.rows.bytes());
+  FARGPU_CHECK(from.read(0, bytes));
+  FARGPU_CHECK(job.driver().cuStreamSynchronize(from.stream));
+  job.session().completions.settle(false);  // Earlier downloads go first.
+  job.session().outbox.postData(job.header().ticket, bytes.size(), bytes);
+  return CUDA_SUCCESS;
+}
+
+// The lane is taken only once earlier work is done, and the request's order keeps later work out from between the
+// chunks.
+CUresult downloadLarge(Job& job, const DeviceRows& from) {
+  Session& session = job.session();
   const std::size_t size = from.rows.bytes();
-  for (std::size_t offset = 0; offset < size; offset += chunk.size()) {
-    const MutableBytes part = std::span(chunk).first(std::min(chunk.size(), size - offset));
-    FARGPU_CHECK(from.read(offset, part));
-    FARGPU_CHECK(driver.cuStreamSynchronize(from.stream));
-    if (offset == 0) job.session().completions.settle(false);  // Earlier downloads go first.
-    job.session().outbox.postData(job.header().ticket, size, part);
+  FARGPU_CHECK(job.driver().cuStreamSynchronize(from.stream));
+  session.completions.settle(false);
+  session.downloads.prepare(job.ownersHeader().context, size);
+  for (std::size_t offset = 0; offset < size; offset += wire::kChunkBytes) {
+    const auto fill = [&](MutableBytes place) {
+      return session.downloads.write(from.stream, [&] { return from.read(offset, place); });
+    };
+    FARGPU_CHECK(session.outbox.postInPlace({.kind = Notice::Kind::kData, .ticket = job.header().ticket},
+                                            std::min(wire::kChunkBytes, size - offset), kBulkLane, fill));
   }
   return CUDA_SUCCESS;
 }
@@ -53,7 +66,7 @@ CUresult fillRows(const DeviceRows& to, std::uint32_t value,
 
 }  // namespace
 
-// The ring is pageable memory, which the driver has consumed by the time its copy returns.
+// An inline payload is in pageable memory, which the driver has consumed by the time its copy returns.
 CUresult serve::upload(Job& job) {
   const auto in = job.body<wire::Upload>();
   FARGPU_LET(to, checkedRows(job, in.getTo()));
@@ -67,11 +80,14 @@ CUresult serve::upload(Job& job) {
   }
 
   // Behind other work that copy would wait, and keep the bulk lane from every other stream meanwhile.
-  const bool behindWork =
-      wire::laneFor(size) == kBulkLane && job.driver().cuStreamQuery(to.stream) == CUDA_ERROR_NOT_READY;
+  const bool bulk = wire::laneFor(size) == kBulkLane;
+  const bool behindWork = bulk && job.driver().cuStreamQuery(to.stream) == CUDA_ERROR_NOT_READY;
+  PinnedRing& ring = job.session().uploads;
+  if (bulk && !behindWork) ring.prepare(job.ownersHeader().context, size);
   for (Bytes part; !(part = job.nextPayload()).empty(); offset += part.size()) {
+    const auto write = [&] { return to.write(offset, part); };
     FARGPU_LET(staged, behindWork ? completions.stageUpload(job.ownersHeader(), to, offset, part) : false);
-    if (!staged) FARGPU_CHECK(to.write(offset, part));
+    if (!staged) FARGPU_CHECK(bulk ? ring.read(to.stream, write) : write());
   }
   return in.getFinish() ? job.driver().cuStreamSynchronize(to.stream) : CUDA_SUCCESS;
 }
@@ -82,8 +98,9 @@ CUresult serve::download(Job& job) {
   const bool waited = job.header().has(wire::RequestHeader::kObserves);
   FARGPU_LET(staged, waited ? false : completions.stageDownload(job.ownersHeader(), from));
   if (staged) return CUDA_SUCCESS;
-  const CUresult result = downloadNow(job, from);
-  if (wire::laneFor(from.rows.bytes()) == kBulkLane) waited ? job.replyAfterBulk() : completions.noteDownloadSent();
+  if (wire::laneFor(from.rows.bytes()) == kControlLane) return downloadSmall(job, from);
+  const CUresult result = downloadLarge(job, from);
+  waited ? job.replyAfterBulk() : completions.noteDownloadSent();
   return result;
 }
 

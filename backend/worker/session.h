@@ -5,6 +5,7 @@
 #include "backend/worker/handle_broker.h"
 #include "backend/worker/nvml.h"
 #include "backend/worker/objects.h"
+#include "backend/worker/pinned_ring.h"
 #include "backend/worker/quota.h"
 
 namespace fargpu::worker {
@@ -37,7 +38,9 @@ struct Session {
         gates(rings),
         mirrors(loaded, outbox),
         completions(loaded, outbox, output, gates, mirrors),
-        quota(given.memoryLimit) {}
+        quota(given.memoryLimit),
+        uploads(loaded, rings.channel().incoming(kBulkLane)),
+        downloads(loaded, rings.channel().outgoing(kBulkLane)) {}
 
   const Driver& driver;
   Nvml& nvml;
@@ -51,6 +54,7 @@ struct Session {
   Completions completions;
   HandleBroker broker;
   Quota quota;
+  PinnedRing uploads, downloads;
 
   std::mutex mutex;  // Guards the next four. Never held across a driver call.
   Objects objects;

@@ -19,15 +19,6 @@ CUresult Mirrors::scheduleScan(Call& call) {
   const bool wasHolding = session.holding();
   active_ = true;
   call.client().service.wake();
-  const auto unchanged = [&](wire::Span span) {
-    const Ref<Mirror> mirror = find(span.address);
-    const std::uint64_t offset = mirror ? span.address - mirror->device : 0;
-    return mirror && mirror->host == mirror->device && span.size <= mirror->size - offset &&
-           std::memcmp(reinterpret_cast<void*>(span.address), mirror->twin->data() + offset, span.size) == 0;
-  };
-  // The usual case, as with the few bytes that cuDNN maps.
-  if (!wasHolding && heldBytes_ <= kCheapScanBytes && std::ranges::all_of(held_.merged(), unchanged))
-    return CUDA_SUCCESS;
   due_ = Due::kAll;
   session.setHolding(true);
   if (heldBytes_ <= kCheapScanBytes) return flush(call);
@@ -41,22 +32,30 @@ CUresult Mirrors::sendChanges(Call& call, Due due) {
   CUresult result = CUDA_SUCCESS;
   Ref<Mirror> mirror;
   wire::Span current;
-  wire::PatchWriter writer([&](Bytes patch) {
+  const auto send = [&](Bytes patch) {
     for (Bytes left = patch; !left.empty();) memory.findUnexposed(wire::takeRun(left).bytes, pointedTo);
     Request request(call, wire::Message::PATCH, patch);
     request.urgent();
     result = request.queue();
     return result == CUDA_SUCCESS && mirror && readable(*mirror, current);
-  });
-  const std::vector<wire::Span> spans = held_.merged();  // A copy, since sending may release the lock.
-  writer.exchange(spans, [&](wire::Span span) {
+  };
+  wire::PatchWriter writer(std::ref(send));
+  const auto scan = [&](wire::Span span) {
     mirror = find(span.address);
     current = span;
     if (!mirror || result != CUDA_SUCCESS || (due == Due::kPinned && mirror->kind != Mirror::Kind::PINNED)) return;
     const std::uint64_t offset = span.address - mirror->device;
     if (span.size > mirror->size - offset || !readable(*mirror, span)) return;
-    writer.addChanges(span, reinterpret_cast<const std::byte*>(mirror->host + offset), mirror->twin->data() + offset);
-  });
+    const auto compare = [&](wire::Span part) {
+      const std::uint64_t at = part.address - mirror->device;
+      if (result == CUDA_SUCCESS)
+        writer.addChanges(part, reinterpret_cast<const std::byte*>(mirror->host + at), mirror->twin->data() + at);
+    };
+    if (!mirror->watched) return compare(span);
+    std::ranges::for_each(writtenPages_.take(span), compare);
+  };
+  comparing_ = held_.merged();
+  writer.exchange(comparing_, std::ref(scan));
   FARGPU_CHECK(result);
 
   const std::uint32_t before = lastHold_;

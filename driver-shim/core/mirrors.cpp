@@ -13,7 +13,7 @@ void describe(wire::Mirror::Builder body, const Mirror& mirror) {
   body.setSize(mirror.size);
 }
 
-bool isPageable(const Effect& effect) { return effect.mirror && effect.mirror->pageable; }
+bool mayClash(const Effect& effect) { return effect.mirror && effect.mirror->overlapsAnother; }
 std::uint64_t hostStart(const Effect& effect) {
   return effect.mirror->host + (effect.span.address - effect.mirror->device);
 }
@@ -27,16 +27,14 @@ bool diverge(const Effect& a, const Effect& b) {
 }  // namespace
 
 Ref<Mirror> Mirrors::find(std::uint64_t deviceAddress) const {
-  const auto after = all_.upper_bound(deviceAddress);
-  if (after == all_.begin()) return nullptr;
-  const Ref<Mirror>& mirror = std::prev(after)->second;
-  return deviceAddress - mirror->device < mirror->size ? mirror : nullptr;
+  const auto* range = all_.find(deviceAddress);
+  return range != nullptr ? range->value : nullptr;
 }
 
 std::vector<Ref<Mirror>> Mirrors::ownedBy(Id owner) const {
   std::vector<Ref<Mirror>> owned;
-  for (const auto& [address, mirror] : all_) {
-    if (mirror->context == owner || mirror->module == owner) owned.push_back(mirror);
+  for (const auto& [address, range] : all_) {
+    if (range.value->context == owner || range.value->module == owner) owned.push_back(range.value);
   }
   return owned;
 }
@@ -54,15 +52,19 @@ CuResult<Ref<Mirror>> Mirrors::create(Call& call, Mirror wanted) {
   request.urgent();
   const CUresult result = request.ask();
   if (result != CUDA_SUCCESS && result != CUDA_ERROR_ALREADY_MAPPED) return result;  // Another thread may be at it too.
-  const std::uint64_t address = wanted.device;
-  return all_.try_emplace(address, std::make_shared<Mirror>(std::move(wanted))).first->second;
+  if (Ref<Mirror> known = find(wanted.device)) return known;
+  auto made = std::make_shared<Mirror>(std::move(wanted));
+  all_.insert(made->device, made->size, made);
+  return made;
 }
 
 // The request follows any comparison that is under way, so its reply means that nothing reads the memory any more.
 CUresult Mirrors::drop(Call& call, const Ref<Mirror>& mirror) {
   if (find(mirror->device) != mirror) return CUDA_SUCCESS;
   all_.erase(mirror->device);
-  std::erase_if(pageable_, [&](const auto& each) { return each.second == mirror->device; });
+  const auto [first, last] = pageable_.equal_range(mirror->host);
+  const auto place = std::find_if(first, last, [&](const auto& each) { return each.second == mirror->device; });
+  if (place != last) pageable_.erase(place);
   if (mirror->standingHold != 0) endHold(call, mirror->standingHold, nullptr);
 
   Request request(call, wire::Message::DROP_MIRROR);
@@ -76,11 +78,23 @@ CUresult Mirrors::drop(Call& call, const Ref<Mirror>& mirror) {
 void Mirrors::dropUnusedPageable(Call& call) {
   std::vector<Ref<Mirror>> unused;
   for (const auto& [host, device] : pageable_) {
-    if (all_.at(device).use_count() == 1) unused.push_back(all_.at(device));
+    if (all_.find(device)->value.use_count() == 1) unused.push_back(find(device));
   }
   for (const Ref<Mirror>& mirror : unused) {
     if (mirror.use_count() == 2) drop(call, mirror);  // Unless a graph has taken it up while we waited.
   }
+}
+
+void Mirrors::account(const Effect& effect, bool held) {
+  const auto count = [held](auto& counter, std::uint64_t amount) {
+    counter = held ? counter + amount : counter - amount;
+  };
+  count(gates_, effect.waitsForHost ? 1 : 0);
+  if (!effect.mirror) return;
+  held ? held_.add(effect.span) : held_.remove(effect.span);
+  count(effect.mirror->writers, effect.writes ? 1 : 0);
+  count(heldBytes_, effect.span.size);
+  count(pinnedSpans_, effect.mirror->kind == Mirror::Kind::PINNED ? 1 : 0);
 }
 
 CuResult<std::uint32_t> Mirrors::hold(Call& call, std::vector<Effect> effects) {
@@ -90,13 +104,8 @@ CuResult<std::uint32_t> Mirrors::hold(Call& call, std::vector<Effect> effects) {
   const std::uint32_t id = lastHold_;
   std::vector<wire::Span> spans;
   for (const Effect& effect : effects) {
-    gates_ += effect.waitsForHost ? 1 : 0;
-    if (!effect.mirror) continue;
-    spans.push_back(effect.span);
-    held_.add(effect.span);
-    effect.mirror->writers += effect.writes ? 1 : 0;
-    heldBytes_ += effect.span.size;
-    pinnedSpans_ += effect.mirror->kind == Mirror::Kind::PINNED ? 1 : 0;
+    account(effect, true);
+    if (effect.mirror) spans.push_back(effect.span);
   }
   holds_[id] = std::move(effects);
   if (gates_ > 0) call.client().callbacks.expect();
@@ -129,14 +138,7 @@ CUresult Mirrors::endHold(Call& call, std::uint32_t id, const Ref<Stream>& after
 void Mirrors::holdEnded(std::uint32_t id) {
   const auto ended = holds_.extract(id);
   if (!ended) return;
-  for (const Effect& effect : ended.mapped()) {
-    gates_ -= effect.waitsForHost ? 1 : 0;
-    if (!effect.mirror) continue;
-    held_.remove(effect.span);
-    effect.mirror->writers -= effect.writes ? 1 : 0;
-    heldBytes_ -= effect.span.size;
-    pinnedSpans_ -= effect.mirror->kind == Mirror::Kind::PINNED ? 1 : 0;
-  }
+  for (const Effect& effect : ended.mapped()) account(effect, false);
 }
 
 CUresult Mirrors::stand(Call& call, const Ref<Mirror>& mirror, std::uint64_t size) {
@@ -194,7 +196,7 @@ CuResult<Effect> Mirrors::reach(Call& call, wire::Span host, bool writes) {
 
   Ref<Mirror> mirror;
   if (const auto after = pageable_.upper_bound(host.address); after != pageable_.begin())
-    mirror = all_.at(std::prev(after)->second);
+    mirror = find(std::prev(after)->second);
   if (!mirror || host.size > mirror->size || host.address - mirror->host > mirror->size - host.size) {
     if (host.address == 0 || !isMapped(host.address, host.size)) return CUDA_ERROR_INVALID_VALUE;
     FARGPU_LET(context, call.context());
@@ -203,6 +205,12 @@ CuResult<Effect> Mirrors::reach(Call& call, wire::Span host, bool writes) {
     if (!made) memory.giveToWindow(alias, host.size);
     FARGPU_TRY(made);
     mirror = *made;
+    for (auto each = pageable_.lower_bound(host.address - std::min(host.address, longestPageable_));
+         each != pageable_.end() && each->first < host.address + host.size; ++each) {
+      const Ref<Mirror> other = find(each->second);
+      if (other->host + other->size > host.address) other->overlapsAnother = mirror->overlapsAnother = true;
+    }
+    longestPageable_ = std::max(longestPageable_, host.size);
     pageable_.emplace(host.address, alias);
   }
   // A later upload from pageable memory does not go through its mirror, and must wait for these bytes.
@@ -212,14 +220,14 @@ CuResult<Effect> Mirrors::reach(Call& call, wire::Span host, bool writes) {
 // Stretches of pageable memory that overlap in part have separate mirrors, which must not be in use together.
 CUresult Mirrors::keepApart(Call& call, const std::vector<Effect>& effects) {
   std::vector<Effect> pageable;
-  std::copy_if(effects.begin(), effects.end(), std::back_inserter(pageable), isPageable);
+  std::copy_if(effects.begin(), effects.end(), std::back_inserter(pageable), mayClash);
   const auto clashes = [&](const std::vector<Effect>& others) {
     return std::any_of(others.begin(), others.end(), [&](const Effect& other) {
-      return isPageable(other) &&
+      return mayClash(other) &&
              std::any_of(pageable.begin(), pageable.end(), [&](const Effect& each) { return diverge(each, other); });
     });
   };
-  if (pageable.empty() || pageable_.size() < 2) return CUDA_SUCCESS;
+  if (pageable.empty()) return CUDA_SUCCESS;
   if (clashes(pageable))
     return unsupported("a graph whose copies overlap in part, in pageable memory", "pin or register that memory");
   return call.await([&] {

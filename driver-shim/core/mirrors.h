@@ -1,6 +1,7 @@
 #pragma once
 
 #include "driver-shim/core/address_space.h"
+#include "driver-shim/core/written_pages.h"
 #include "transport/base/mapping.h"
 #include "transport/wire/messages.h"
 
@@ -20,6 +21,8 @@ struct Mirror {
   Id module = 0;
   bool pageable = false;  // Only graphs use it, for copies, and it goes with the last of them.
 
+  bool overlapsAnother = false;  // Of a pageable one.
+  bool watched = false;          // The kernel knows which of its pages have been written.
   bool readOnly = false;
   std::size_t writers = 0;  // Held copies into it. Pageable memory may be put to other uses when there are none.
 
@@ -44,6 +47,9 @@ class Mirrors {
   // Once no work can be using it.
   CUresult drop(Call& call, const Ref<Mirror>& mirror);
   void dropUnusedPageable(Call& call);
+
+  // Compares only its written pages from now on, if the kernel can tell them. A held span must not grow within a page.
+  void watchPages(Mirror& mirror) { mirror.watched = writtenPages_.watch({mirror.host, mirror.size}); }
 
   // Lets kernels use its first `size` bytes from now on.
   CUresult stand(Call& call, const Ref<Mirror>& mirror, std::uint64_t size);
@@ -72,14 +78,13 @@ class Mirrors {
   bool patched(Bytes patch);
   void holdEnded(std::uint32_t id);
 
-  bool holds(const Mirror& mirror) const { return held_.overlap({mirror.device, mirror.size}); }
   bool waitsForHost() const { return gates_ > 0; }
-  bool exchanging() const { return exchanging_; }
 
  private:
   enum class Due : std::uint8_t { kNothing, kPinned, kAll };
 
   CuResult<std::uint32_t> hold(Call& call, std::vector<Effect> effects);
+  void account(const Effect& effect, bool held);
   CUresult endHold(Call& call, std::uint32_t id, const Ref<Stream>& after);
   CuResult<Ref<Mirror>> mirrorBlock(Call& call, std::uint64_t deviceAddress);
   CUresult exposeBlock(Call& call, std::uint64_t deviceAddress);
@@ -87,8 +92,10 @@ class Mirrors {
   CUresult scheduleScan(Call& call);
   CUresult sendChanges(Call& call, Due due);
 
-  std::map<std::uint64_t, Ref<Mirror>> all_;              // By device address.
+  RangeMap<Ref<Mirror>> all_;                             // By device address.
   std::multimap<std::uint64_t, std::uint64_t> pageable_;  // Host address to device address.
+  std::uint64_t longestPageable_ = 0;                     // Bounds how far back an overlap can start.
+  WrittenPages writtenPages_;
   std::map<std::uint32_t, std::vector<Effect>> holds_;
   wire::HeldSpans held_;
   std::uint32_t lastHold_ = 0;
@@ -96,6 +103,7 @@ class Mirrors {
   std::size_t pinnedSpans_ = 0;  // Held spans that may be polled.
   std::uint64_t heldBytes_ = 0;
 
+  std::vector<wire::Span> comparing_;  // A copy of the held spans, since sending may release the lock.
   Due due_ = Due::kNothing;
   bool flushing_ = false;
   unsigned awaitingFlush_ = 0;

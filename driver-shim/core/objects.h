@@ -61,7 +61,6 @@ struct GraphPart : Object {
   std::multimap<Id, Effect> effects;  // By node; 0 if that is not known. Kept by the outermost graph.
   bool launched = false;
   std::map<Id, std::vector<std::uint64_t>> kernelShapes;  // Of an executable, by node: the last change that it took.
-  void* driverHandle = nullptr;                           // What the program knows it by, if device code may launch it.
 
   // What a node's parameters point to once they have been asked for.
   std::vector<std::byte> array;

@@ -32,9 +32,9 @@ CUresult afterDestroying(Call& call, CUresult result) {
 CUresult useDriverHandle(Call& call, CUgraphExec* handle) {
   FARGPU_LET(executable, call.find(*handle));
   FARGPU_LET(bytes, askAbout(call, wire::Message::DRIVER_HANDLE, executable->id, 0));
-  executable->driverHandle = wire::fromData<void*>(kj::StringPtr(bytes).asBytes());
-  call.client().deviceGraphs[executable->driverHandle] = executable->id;
-  return store(handle, static_cast<CUgraphExec>(executable->driverHandle));
+  void* const driverHandle = wire::fromData<void*>(kj::StringPtr(bytes).asBytes());
+  call.client().deviceGraphs[driverHandle] = executable->id;
+  return store(handle, static_cast<CUgraphExec>(driverHandle));
 }
 
 }  // namespace

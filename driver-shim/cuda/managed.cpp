@@ -8,6 +8,7 @@ namespace fargpu::shim {
 namespace {
 
 constexpr std::size_t kManagedAlignment = 512;
+constexpr std::size_t kWorthWatching = 256 * kKiB;
 
 CuResult<Ref<Mirror>> newArena(Call& call, const Context& context, std::size_t least) {
   if (least > AddressSpace::kWindowBytes) return CUDA_ERROR_OUT_OF_MEMORY;
@@ -52,6 +53,8 @@ CUresult front::cuMemAllocManaged(Call& call, CUdeviceptr* dptr, size_t bytesize
   call.client().memory.add(start, bytesize,
                            {.kind = Block::Kind::kManaged, .context = context.id, .device = context.device});
   FARGPU_CHECK(call.client().mirrors.stand(call, arena, shares ? std::bit_ceil(end) : end));
+  // Pinned memory cannot be watched, since other devices may write it.
+  if (!arena->watched && arena->standingBytes >= kWorthWatching) call.client().mirrors.watchPages(*arena);
   return store(dptr, start);
 }
 

@@ -10,7 +10,7 @@ target_link_libraries(cubench PRIVATE cuda_headers ${CMAKE_DL_LIBS})
 add_library(null_driver MODULE null_driver.cpp)
 target_link_libraries(null_driver PRIVATE cuda_headers transport_core)
 
-foreach(name runtime_bench feature_bench)
+foreach(name runtime_bench feature_bench calls_bench)
   add_custom_command(
     OUTPUT ${CMAKE_BINARY_DIR}/bench/${name}
     COMMAND ${FARGPU_CUDA_HOME}/bin/nvcc -O2 --no-compress ${CMAKE_CURRENT_SOURCE_DIR}/${name}.cu

@@ -70,4 +70,5 @@ int main() {
     mirrored(managed, "3m", 3'000'017, 50);
     mirrored(managed, "300m", 300'000'007, 5);
   }
+  mirrored(true, "1g", 1'073'741'831, 3);
 }

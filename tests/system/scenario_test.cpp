@@ -25,7 +25,7 @@ TEST_F(ScarcePinning, CopiesWorkOnAHostThatCanPinNothing) {
 }
 
 TEST_F(ScarcePinning, AnUploadWaitsInItsStreamForADownloadOfMoreThanTheStagingMemory) {
-  serveWithin("40");
+  serveWithin("68");
   EXPECT_THAT(run(scenario({"relay-pinned=70"})), SucceedsWith(""));
 }
 

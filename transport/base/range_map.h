@@ -71,6 +71,9 @@ class RangeMap {
     return nullptr;
   }
 
+  auto begin() const { return ranges_.begin(); }
+  auto end() const { return ranges_.end(); }
+
   bool overlaps(std::uint64_t address, std::uint64_t size) const {
     const auto next = ranges_.lower_bound(address);
     return find(address) != nullptr || (next != ranges_.end() && next->first - address < size);

@@ -162,11 +162,6 @@ void HeldSpans::remove(Span span) {
   merged_.clear();
 }
 
-bool HeldSpans::overlap(Span range) const {
-  const auto next = counts_.lower_bound({range.address});
-  return next != counts_.end() && next->first.address - range.address < range.size;
-}
-
 const std::vector<Span>& HeldSpans::merged() {
   if (!merged_.empty()) return merged_;
   for (const auto& [span, count] : counts_) {

@@ -70,7 +70,6 @@ class HeldSpans {
  public:
   void add(Span span);
   void remove(Span span);
-  bool overlap(Span range) const;  // Whether one starts within it.
   bool empty() const { return counts_.empty(); }
 
   // With overlaps merged, and the smallest first.

@@ -1,3 +1,7 @@
+#include <dlfcn.h>
+#include <nvml.h>
+
+#include <fstream>
 #include <future>
 #include <random>
 
@@ -102,6 +106,69 @@ TEST_P(Stress, RandomCopiesAndLaunchesFromFourThreadsMatchAModel) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Seed, Stress, testing::Values(1, 2, 3));
+
+class Footprint : public ShimTest {
+ protected:
+  static std::size_t peakBytesOf(pid_t process) {
+    std::ifstream status("/proc/" + std::to_string(process) + "/status");
+    for (std::string word; status >> word;) {
+      if (std::size_t kibibytes = 0; word == "VmHWM:" && status >> kibibytes) return kibibytes * kKiB;
+    }
+    throw std::runtime_error("the process has no peak");
+  }
+
+  // What the host counts, whatever the library in this process says.
+  static std::size_t bytesOnHost() {
+    static void* const nvml = ::dlopen("libnvidia-ml.so.1", RTLD_NOW);
+    nvmlDevice_t device = nullptr;
+    nvmlProcessInfo_t process{};
+    unsigned count = 1;
+#define NVML(function) reinterpret_cast<decltype(&(function))>(::dlsym(nvml, #function))
+    EXPECT_EQ(NVML(nvmlInit_v2)(), NVML_SUCCESS);
+    EXPECT_EQ(NVML(nvmlDeviceGetHandleByIndex_v2)(0, &device), NVML_SUCCESS);
+    EXPECT_EQ(NVML(nvmlDeviceGetComputeRunningProcesses_v3)(device, &count, &process), NVML_SUCCESS);
+#undef NVML
+    return process.usedGpuMemory;
+  }
+};
+
+// The relay is the parent, `fargpu run`.
+TEST_F(Footprint, LargeCopiesTakeLittleMemoryInTheProgramAndTheRelay) {
+  constexpr std::size_t kBytes = 320 * kMiB, kPitch = 4 * kKiB;
+  std::ofstream("/proc/self/clear_refs") << 5;  // Forgets the peak of any earlier test.
+  const std::size_t before = peakBytesOf(::getpid());
+  Data data(kBytes, 7);
+  const CUdeviceptr device = allocate(kBytes);
+  const CUDA_MEMCPY2D rows{.srcMemoryType = CU_MEMORYTYPE_HOST,
+                           .srcHost = data.data(),
+                           .srcPitch = kPitch,
+                           .dstMemoryType = CU_MEMORYTYPE_DEVICE,
+                           .dstDevice = device,
+                           .dstPitch = kPitch,
+                           .WidthInBytes = kPitch - 1,
+                           .Height = kBytes / kPitch};
+  MUST(cuMemcpyHtoD(device, data.data(), kBytes));
+  std::ranges::fill(data, 8);
+  MUST(cuMemcpy2D(&rows));
+  MUST(cuMemcpyDtoH(data.data(), device, kBytes));
+  EXPECT_EQ(data[kBytes - 2], 8);
+  EXPECT_EQ(data[kBytes - 1], 7);
+  EXPECT_LT(peakBytesOf(::getpid()), before + kBytes + 96 * kMiB);
+  EXPECT_LT(peakBytesOf(::getppid()), 128 * kMiB);
+}
+
+// The launcher's time-out catches blocks that stay.
+TEST_F(Footprint, BlocksThatAreKeptGoBackWhileTheProgramMakesNoCall) {
+  for (int i = 0; i < 3; ++i) {
+    CUdeviceptr pooled = 0;
+    MUST(cuMemAllocAsync(&pooled, 20 * kMiB, nullptr));
+    MUST(cuMemFreeAsync(pooled, nullptr));
+    MUST(cuMemFree(allocate(10 * kMiB)));
+  }
+  while (bytesOnHost() >= kMiB) ::usleep(50'000);
+  allocate(3 * kMiB);
+  EXPECT_GE(bytesOnHost(), 3 * kMiB);
+}
 
 }  // namespace
 }  // namespace fargpu::test
