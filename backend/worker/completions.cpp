@@ -27,19 +27,27 @@ void Completions::watch(Watch watch) {
   ++watching_;
 }
 
-CUresult Completions::record(const wire::RequestHeader& request, wire::Id id, CUevent event, CUstream stream,
-                             unsigned flags, bool watched) {
+CUresult Completions::record(const wire::RequestHeader& request, wire::Record::Reader in, CUevent event,
+                             CUstream stream) {
+  const wire::Id id = in.getEvent();
+  const unsigned flags = in.getFlags();
+  const bool watched = !in.getUnwatched();
   if (!watched) forgetEvent(id);  // Asking about a captured event would spoil its capture.
   const CUresult result =
       flags == 0 ? driver_.cuEventRecord(event, stream) : driver_.cuEventRecordWithFlags(event, stream, flags);
   // Even on failure, or the program would poll for ever.
-  if (watched) watch({.request = request, .event = event, .eventId = id});
+  if (watched) watch({.request = request, .event = event, .eventId = id, .since = in.getSince()});
+  if (watched && in.getTimed() && result == CUDA_SUCCESS) {
+    const std::lock_guard lock(mutex_);
+    timed_[id] = {event, request.context};
+  }
   return result;
 }
 
 void Completions::forgetEvent(wire::Id id) {
   const std::lock_guard lock(mutex_);
   lastRecords_.erase(id);
+  timed_.erase(id);
 }
 
 CuResult<Completions::Watch> Completions::reserve(const wire::RequestHeader& request, std::size_t size) {
@@ -153,6 +161,17 @@ bool Completions::isStale(const Watch& watch) const {
   return last == lastRecords_.end() || last->second != watch.request.ticket;
 }
 
+// If the earlier event has been recorded again since, the program knows, and ignores this.
+float Completions::timeOf(const Watch& finished) const {
+  const auto since = timed_.find(finished.since);
+  if (since == timed_.end() || finished.result != CUDA_SUCCESS) return -1;
+  float milliseconds = 0;
+  CUresult result = driver_.cuEventElapsedTime_v2(&milliseconds, since->second.first, finished.event);
+  if (result == CUDA_ERROR_NOT_SUPPORTED)
+    result = driver_.cuEventElapsedTime(&milliseconds, since->second.first, finished.event);
+  return result == CUDA_SUCCESS ? milliseconds : -1;
+}
+
 // Passes repeat until one finds nothing: work seen finished may have waited for work in a stream looked at earlier.
 std::vector<Completions::Watch> Completions::collectFinished() {
   const std::lock_guard lock(mutex_);
@@ -169,6 +188,7 @@ std::vector<Completions::Watch> Completions::collectFinished() {
         }
         first.result = driver_.cuEventQuery(first.event);
         if (first.result == CUDA_ERROR_NOT_READY) break;
+        first.milliseconds = timeOf(first);
         lastRecords_.erase(first.eventId);
         finished.push_back(first);
       }
@@ -204,7 +224,7 @@ bool Completions::report(bool observed) {
       outbox_.post(noticeAbout(each.request, Notice::Kind::kFailure, each.result));
     }
     if (each.eventId != 0) {
-      events.push_back({each.eventId, each.request.ticket});
+      events.push_back({each.eventId, each.request.ticket, each.milliseconds});
       continue;
     }
     if (each.download && each.result == CUDA_SUCCESS) sendDownload(each);
@@ -212,7 +232,7 @@ bool Completions::report(bool observed) {
     release(each);
   }
   for (Bytes left = std::as_bytes(std::span(events)); !left.empty();) {
-    const Bytes part = left.first(std::min(left.size(), wire::kMaxNoticeBody));
+    const Bytes part = left.first(std::min(left.size(), wire::kMaxNoticeBody / sizeof events[0] * sizeof events[0]));
     outbox_.post({.kind = Notice::Kind::kCompleted, .bulkPosition = bulkPosition_}, part);
     left = left.subspan(part.size());
   }
@@ -256,6 +276,7 @@ void Completions::closeContext(wire::Id context) {
     watching_ -= stream.second.size();
     return true;
   });
+  std::erase_if(timed_, [&](const auto& each) { return each.second.second == context; });
   staging_.erase(context);  // Its memory and events go with the context.
 }
 

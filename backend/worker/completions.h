@@ -18,8 +18,7 @@ class Completions {
   Completions(const Driver& driver, Outbox& outbox, DeviceOutput& output, Gates& gates, Mirrors& mirrors)
       : driver_(driver), outbox_(outbox), output_(output), gates_(gates), mirrors_(mirrors) {}
 
-  CUresult record(const wire::RequestHeader& request, wire::Id id, CUevent event, CUstream stream, unsigned flags,
-                  bool watched);
+  CUresult record(const wire::RequestHeader& request, wire::Record::Reader in, CUevent event, CUstream stream);
 
   // Before the event is destroyed.
   void forgetEvent(wire::Id id);
@@ -59,6 +58,8 @@ class Completions {
     std::uint64_t serial = 0;
     CUevent event = nullptr;
     wire::Id eventId = 0;  // Of the program's event; 0 for a copy or a hold, which has one of ours.
+    wire::Id since = 0;
+    float milliseconds = -1;
     std::uint32_t hold = 0;
     std::uint32_t callback = 0;
     MutableBytes staged;
@@ -74,6 +75,7 @@ class Completions {
 
   void watch(Watch watch);
   bool isStale(const Watch& watch) const;
+  float timeOf(const Watch& finished) const;
   std::vector<Watch> collectFinished();
   bool report(bool observed);
   void endHold(std::uint32_t hold);
@@ -94,7 +96,8 @@ class Completions {
   std::mutex reporting_;  // Held from collecting to sending, so that news leaves in order. Taken before `mutex_`.
   std::mutex mutex_;      // Guards the rest.
   std::map<std::pair<wire::Id, wire::Id>, std::deque<Watch>> byStream_;
-  std::unordered_map<wire::Id, std::uint32_t> lastRecords_;  // Event to ticket.
+  std::unordered_map<wire::Id, std::uint32_t> lastRecords_;           // Event to ticket.
+  std::unordered_map<wire::Id, std::pair<CUevent, wire::Id>> timed_;  // Event to its handle and context.
   std::map<wire::Id, Staging> staging_;
   std::uint64_t serial_ = 0;
 };

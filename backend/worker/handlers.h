@@ -51,6 +51,7 @@ CUresult exportHandle(Job& job);
 CUresult importHandle(Job& job);
 CUresult finish(Job& job);
 CUresult plainLaunch(Job& job);
+CUresult kernelAttributes(Job& job);
 }  // namespace serve
 
 }  // namespace fargpu::worker

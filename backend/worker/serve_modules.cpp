@@ -292,6 +292,25 @@ CUresult serve::findFunction(Job& job) {
   return CUDA_SUCCESS;
 }
 
+CUresult serve::kernelAttributes(Job& job) {
+  const auto in = job.body<wire::KernelAttributes>();
+  FARGPU_LET(function, job.find<CUfunction>(in.getFunction()));
+  if (in.getOnDevice()) FARGPU_TRY(job.find<CUkernel>(in.getFunction()));
+  auto out = job.reply<wire::KernelAttributesResult>();
+  auto values = out.initValues(CU_FUNC_ATTRIBUTE_MAX);
+  auto known = out.initKnown(CU_FUNC_ATTRIBUTE_MAX);
+  for (unsigned i = 0; i < values.size(); ++i) {
+    const auto which = static_cast<CUfunction_attribute>(i);
+    int value = 0;
+    const CUresult result = in.getOnDevice() ? job.driver().cuKernelGetAttribute(
+                                                   &value, which, reinterpret_cast<CUkernel>(function), in.getDevice())
+                                             : job.driver().cuFuncGetAttribute(&value, which, function);
+    known.set(i, result == CUDA_SUCCESS);
+    values.set(i, value);
+  }
+  return CUDA_SUCCESS;
+}
+
 CUresult serve::findGlobal(Job& job) {
   const auto in = job.body<wire::FindGlobal>();
   CUdeviceptr address = 0;

@@ -75,8 +75,7 @@ CUresult serve::record(Job& job) {
   const auto in = job.body<wire::Record>();
   FARGPU_LET(stream, job.stream());
   FARGPU_LET(event, job.find<CUevent>(in.getEvent()));
-  return job.session().completions.record(job.ownersHeader(), in.getEvent(), event, stream, in.getFlags(),
-                                          !in.getUnwatched());
+  return job.session().completions.record(job.ownersHeader(), in, event, stream);
 }
 
 }  // namespace fargpu::worker

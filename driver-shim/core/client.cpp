@@ -136,6 +136,7 @@ void Client::eventCompleted(wire::Completion completion, std::uint64_t bulkPosit
   const Ref<Event> event = find<CUevent>(completion.event);
   if (!event || event->ticket != completion.ticket) return;  // It has been recorded again since.
   event->completed = true;
+  event->milliseconds = completion.milliseconds;
   event->bulkPosition = bulkPosition;
 }
 

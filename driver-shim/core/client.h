@@ -134,6 +134,7 @@ class Client final : private Session::Listener {
   CUresult failureToInitialize = CUDA_SUCCESS;
   std::vector<bool> hostCalls;  // By id: whether the host can run it.
   bool launchBlocking = false;
+  bool timesEvents = false;  // It has asked for the time between two.
   Id lastLibrary = 0;
   bool wantsModules = false;  // It asked for the module of the last library that it loaded, as CUDA 12's runtime does.
   bool sharesMemory = false;  // With another process, which may look at it as soon as a blocking copy returns.

@@ -12,6 +12,17 @@ bool readable(const Mirror& mirror, wire::Span span) {
   return mirror.host == mirror.device || isMapped(mirror.host + (span.address - mirror.device), span.size);
 }
 
+// The first write to a forgotten page faults, which costs as much as several comparisons. So memory that is largely
+// rewritten is left to count as written for that long.
+bool hasSettled(Mirror& mirror) {
+  constexpr unsigned kComparisonsInAFault = 8;
+  if (std::exchange(mirror.changedBytes, 0) > mirror.standingBytes / kComparisonsInAFault)
+    mirror.restlessFor = kComparisonsInAFault;
+  if (mirror.restlessFor == 0) return true;
+  --mirror.restlessFor;
+  return false;
+}
+
 }  // namespace
 
 CUresult Mirrors::scheduleScan(Call& call) {
@@ -34,6 +45,7 @@ CUresult Mirrors::sendChanges(Call& call, Due due) {
   wire::Span current;
   const auto send = [&](Bytes patch) {
     for (Bytes left = patch; !left.empty();) memory.findUnexposed(wire::takeRun(left).bytes, pointedTo);
+    if (mirror) mirror->changedBytes += patch.size();
     Request request(call, wire::Message::PATCH, patch);
     request.urgent();
     result = request.queue();
@@ -52,7 +64,7 @@ CUresult Mirrors::sendChanges(Call& call, Due due) {
         writer.addChanges(part, reinterpret_cast<const std::byte*>(mirror->host + at), mirror->twin->data() + at);
     };
     if (!mirror->watched) return compare(span);
-    std::ranges::for_each(writtenPages_.take(span), compare);
+    std::ranges::for_each(writtenPages_.find(span, hasSettled(*mirror)), compare);
   };
   comparing_ = held_.merged();
   writer.exchange(comparing_, std::ref(scan));
@@ -133,6 +145,7 @@ bool Mirrors::patched(Bytes patch) {
     auto* const memory = reinterpret_cast<std::byte*>(mirror->host + offset);
     if (mirror->kind != Mirror::Kind::PINNED && run.collides(memory, twin)) clean = false;
     run.applyTo(twin, false);
+    mirror->changedBytes += run.bytes.size();
     const bool writable = !mirror->readOnly && (!mirror->pageable || mirror->writers > 0);
     if (writable && readable(*mirror, {run.address, run.bytes.size()})) run.applyTo(memory, true);
   }

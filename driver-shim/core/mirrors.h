@@ -21,8 +21,10 @@ struct Mirror {
   Id module = 0;
   bool pageable = false;  // Only graphs use it, for copies, and it goes with the last of them.
 
-  bool overlapsAnother = false;  // Of a pageable one.
-  bool watched = false;          // The kernel knows which of its pages have been written.
+  bool overlapsAnother = false;    // Of a pageable one.
+  bool watched = false;            // The kernel knows which of its pages have been written.
+  std::uint64_t changedBytes = 0;  // By either side, since it was last compared.
+  unsigned restlessFor = 0;        // Comparisons for which its written pages stay so.
   bool readOnly = false;
   std::size_t writers = 0;  // Held copies into it. Pageable memory may be put to other uses when there are none.
 

@@ -93,6 +93,7 @@ struct Stream : Object {
   std::uint64_t lastTicket = 0;  // Of the last request queued on it.
   bool busy = false;             // Whether it may have work that we have not seen finish.
   bool hasLoneUpload = false;    // All its work is one upload from pageable memory, which found the context idle.
+  Id lastTimedEvent = 0;
   std::unique_ptr<StreamToken> token;
 
   Ref<Capture> lastCapture;
@@ -113,6 +114,11 @@ struct Event : Object {
   std::uint32_t ticket = 0;   // Of the last record.
   Id stream = 0;
   std::uint64_t bulkPosition = 0;  // Where the downloads that it follows end.
+
+  bool timed = false;
+  Id since = 0;  // The timed event before it in its stream, and the record of that.
+  std::uint32_t sinceTicket = 0;
+  float milliseconds = -1;  // Between the two, once the worker has said.
 
   bool external = false;  // A graph or another process may record it, so only the driver knows its state.
   Ref<Capture> capture;   // That its last record went into.
@@ -196,6 +202,7 @@ struct Code {
   std::string name;
   std::vector<Parameter> parameters;
   std::size_t argumentBytes = 0;
+  bool attributeAsked = false;
 
   std::map<int, Setting> settings;  // The last of each kind.
   std::uint64_t revision = 0;       // Counts changes of settings, each of which empties the next three.
@@ -211,10 +218,11 @@ struct Code {
 struct Module : Object {
   Ref<StringMap<Ref<Code>>> code = std::make_shared<StringMap<Ref<Code>>>();  // A library's modules share its map.
   StringMap<Id> functions;
-  std::map<Id, Id> modules;  // Of a library, by context.
-  Id library = 0;            // Of a module that came from one.
-  std::size_t asked = 0;     // How many of its functions the program has asked for.
-  std::size_t listed = 0;    // How far the worker has looked ahead.
+  std::map<std::pair<unsigned long long, std::string>, wire::Span> globals;  // By their context's serial, and name.
+  std::map<Id, Id> modules;                                                  // Of a library, by context.
+  Id library = 0;                                                            // Of a module that came from one.
+  std::size_t asked = 0;   // How many of its functions the program has asked for.
+  std::size_t listed = 0;  // How far the worker has looked ahead.
 };
 
 // A function or a kernel.

@@ -41,11 +41,11 @@ bool WrittenPages::watch(wire::Span pages) {
   return pagemap_ && ::ioctl(faults_.get(), UFFDIO_REGISTER, &request) == 0;
 }
 
-std::vector<wire::Span> WrittenPages::take(wire::Span span) const {
+std::vector<wire::Span> WrittenPages::find(wire::Span span, bool forget) const {
   const std::uint64_t end = span.address + span.size;
   std::array<PageRegion, 256> regions;
   PageScan scan{.size = sizeof scan,
-                .flags = kProtectMatching | kFailUnlessWatched,
+                .flags = (forget ? kProtectMatching : 0) | kFailUnlessWatched,
                 .start = span.address,
                 .end = roundUp(end, ::getpagesize()),
                 .regions = reinterpret_cast<std::uint64_t>(regions.data()),

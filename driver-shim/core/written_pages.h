@@ -14,8 +14,8 @@ class WrittenPages {
   // For private anonymous memory, until it is unmapped. False if the kernel will not.
   bool watch(wire::Span pages);
 
-  // The parts of `span`, which starts on a page, that have been written since the last call.
-  std::vector<wire::Span> take(wire::Span span) const;
+  // The parts of `span`, which starts on a page, that have been written since they were last forgotten.
+  std::vector<wire::Span> find(wire::Span span, bool forget) const;
 
  private:
   bool tried_ = false;

@@ -9,7 +9,39 @@ bool happened(Call& call, const Event& event) {
   return !event.recorded || (event.completed && call.session().delivered(event.bulkPosition));
 }
 
+// Once a program has timed something, the worker times each event from the last in its stream, and says so unasked.
+void timeFromLast(Client& client, Stream& stream, Event& event, wire::Record::Builder record) {
+  event.since = 0;
+  event.milliseconds = -1;
+  if (!client.timesEvents || !event.timed || record.getUnwatched()) return;
+  record.setTimed(true);
+  const Ref<Event> last = client.find<CUevent>(std::exchange(stream.lastTimedEvent, event.id));
+  if (!last || last->id == event.id) return;
+  record.setSince(event.since = last->id);
+  event.sinceTicket = last->ticket;
+}
+
+CUresult elapsed(Call& call, float* milliseconds, CUevent startHandle, CUevent endHandle,
+                 CUresult (*ask)(Call&, float*, CUevent, CUevent)) {
+  FARGPU_LET(start, call.find(startHandle));
+  FARGPU_LET(end, call.find(endHandle));
+  Client& client = call.client();
+  client.timesEvents = true;
+  const bool known = end->since == start->id && end->sinceTicket == start->ticket && end->milliseconds >= 0 &&
+                     happened(call, *end) && !start->external && !end->external;
+  const bool sound = end->context->sticky == CUDA_SUCCESS && client.captures.empty() && !client.session.lost();
+  return known && sound ? store(milliseconds, end->milliseconds) : ask(call, milliseconds, startHandle, endHandle);
+}
+
 }  // namespace
+
+CUresult front::cuEventElapsedTime(Call& call, float* pMilliseconds, CUevent hStart, CUevent hEnd) {
+  return elapsed(call, pMilliseconds, hStart, hEnd, remote::cuEventElapsedTime);
+}
+
+CUresult front::cuEventElapsedTime_v2(Call& call, float* pMilliseconds, CUevent hStart, CUevent hEnd) {
+  return elapsed(call, pMilliseconds, hStart, hEnd, remote::cuEventElapsedTime_v2);
+}
 
 CUresult front::cuEventCreate(Call& call, CUevent* phEvent, unsigned Flags) {
   FARGPU_LET(context, call.context());
@@ -17,6 +49,7 @@ CUresult front::cuEventCreate(Call& call, CUevent* phEvent, unsigned Flags) {
   if (phEvent == nullptr || Flags >= 2 * CU_EVENT_INTERPROCESS || timedAcrossProcesses) return CUDA_ERROR_INVALID_VALUE;
   Client& client = call.client();
   const Ref<Event> event = client.make<CUevent>(context);
+  event->timed = (Flags & CU_EVENT_DISABLE_TIMING) == 0;
   FARGPU_CHECK(remote::cuEventCreate(call, *event, Flags));
   FARGPU_CHECK(client.add(event));
   return store(phEvent, handleOf<CUevent>(event->id));
@@ -40,6 +73,7 @@ CUresult front::cuEventRecordWithFlags(Call& call, CUevent hEvent, CUstream hStr
   body.setEvent(request.changes(*event));
   body.setFlags(flags);
   body.setUnwatched(captured || event->external);
+  timeFromLast(call.client(), *stream, *event, body);
   event->stream = request.uses(stream);
   event->ticket = request.ticket();
   event->capture = captured && flags == CU_EVENT_RECORD_DEFAULT ? stream->lastCapture : nullptr;

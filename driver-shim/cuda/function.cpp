@@ -116,6 +116,22 @@ CUresult change(Call& call, CUfunction handle, int kind, int value, CUdevice dev
 
 CUfunction asFunction(CUkernel kernel) { return reinterpret_cast<CUfunction>(kernel); }
 
+// The runtime asks for every attribute in turn, so the second question fetches them all. Empty if the driver must say.
+std::optional<int> knownAttribute(Call& call, const Ref<Function>& function, unsigned which,
+                                  std::optional<CUdevice> device) {
+  if (!function || !std::exchange(function->code->attributeAsked, true)) return std::nullopt;
+  Request request(call, wire::Message::KERNEL_ATTRIBUTES);
+  auto body = request.body<wire::KernelAttributes>();
+  body.setFunction(request.uses(function));
+  body.setOnDevice(device.has_value());
+  body.setDevice(device.value_or(0));
+  if (request.askOnce() != CUDA_SUCCESS) return std::nullopt;
+  const auto reply = request.reply<wire::KernelAttributesResult>();
+  const auto values = reply.getValues();
+  const auto known = reply.getKnown();
+  return which < std::min(values.size(), known.size()) && known[which] ? std::optional(values[which]) : std::nullopt;
+}
+
 // For the block sizes that CUDA would try, largest first, when shared memory depends on the block size.
 CUresult searchBlockSizes(Call& call, int* minGridSize, int* blockSize, CUfunction function,
                           CUoccupancyB2DSize sharedBytesFor, int limit, unsigned flags) {
@@ -219,6 +235,17 @@ CUresult front::cuFuncGetParamInfo(Call& call, CUfunction func, size_t paramInde
 CUresult front::cuKernelGetParamInfo(Call& call, CUkernel kernel, size_t paramIndex, size_t* paramOffset,
                                      size_t* paramSize) {
   return cuFuncGetParamInfo(call, asFunction(kernel), paramIndex, paramOffset, paramSize);
+}
+
+CUresult front::cuFuncGetAttribute(Call& call, int* pi, CUfunction_attribute attrib, CUfunction hfunc) {
+  FARGPU_TRY(call.context());
+  const auto value = knownAttribute(call, call.client().find<CUfunction>(idOf(hfunc)), attrib, std::nullopt);
+  return value ? store(pi, *value) : remote::cuFuncGetAttribute(call, pi, attrib, hfunc);
+}
+
+CUresult front::cuKernelGetAttribute(Call& call, int* pi, CUfunction_attribute attrib, CUkernel kernel, CUdevice dev) {
+  const auto value = knownAttribute(call, call.client().find<CUkernel>(idOf(kernel)), attrib, dev);
+  return value ? store(pi, *value) : remote::cuKernelGetAttribute(call, pi, attrib, kernel, dev);
 }
 
 CUresult front::cuFuncSetAttribute(Call& call, CUfunction hfunc, CUfunction_attribute attrib, int value) {

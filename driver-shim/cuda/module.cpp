@@ -117,6 +117,16 @@ CUresult findGlobal(Call& call, CUdeviceptr* address, std::size_t* size, const R
   if (!managed) FARGPU_TRY(current);
   FARGPU_CHECK(checkName(name));
   if (address == nullptr && size == nullptr) return CUDA_ERROR_INVALID_VALUE;
+
+  // The runtime asks again for each copy to or from a symbol.
+  const Ref<Context> context = module->context ? module->context : current ? *current : nullptr;
+  const std::pair key{context ? context->serial : 0, std::string(name)};
+  if (const auto known = module->globals.find(key);
+      !managed && known != module->globals.end() && !call.session().lost()) {
+    storeIfWanted(address, known->second.address);
+    storeIfWanted(size, known->second.size);
+    return CUDA_SUCCESS;
+  }
   Request request(call, wire::Message::FIND_GLOBAL);
   auto body = request.body<wire::FindGlobal>();
   body.setParent(request.uses(module));
@@ -129,10 +139,7 @@ CUresult findGlobal(Call& call, CUdeviceptr* address, std::size_t* size, const R
   Block block{.kind = Block::Kind::kGlobal, .module = module->library != 0 ? module->library : module->id};
   // A library has one copy of a managed variable, whatever contexts come and go.
   const bool everywhere = found.getManaged() && (module->library != 0 || !module->context);
-  if (const Ref<Context> context = module->context ? module->context
-                                   : current       ? *current
-                                                   : nullptr;
-      context && !everywhere) {
+  if (context && !everywhere) {
     block.context = context->ownerId();
     block.device = context->device;
   }
@@ -140,6 +147,7 @@ CUresult findGlobal(Call& call, CUdeviceptr* address, std::size_t* size, const R
     FARGPU_CHECK(placeManagedVariable(call, found.getAddress(), found.getSize(), block));
   } else {
     call.client().memory.reserveAndAdd(found.getAddress(), found.getSize(), block);
+    module->globals[key] = {found.getAddress(), found.getSize()};
   }
   storeIfWanted(address, found.getAddress());
   storeIfWanted(size, found.getSize());

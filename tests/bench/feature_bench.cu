@@ -48,10 +48,11 @@ static void mirrored(bool managed, const char* sizeName, std::size_t size, int r
   int* block = nullptr;
   require(managed ? cudaMallocManaged(&block, size) : cudaMallocHost(&block, size));
   int fill = 0;
-  show(name + "_rewritten", 3, [&] {
+  show(name + "_rewritten", 5, [&] {
     std::memset(block, ++fill, size);
     launchThenWait(block, 1);
   });
+  for (int i = 0; i < 10; ++i) launchThenWait(block, 1);  // Until the rewriting is forgotten.
   *block = 0;
   show(name + "_launch_sync", rounds, [&] { launchThenWait(block, 1); });
   show(name + "_100_launches", rounds, [&] { launchThenWait(block, 100); });

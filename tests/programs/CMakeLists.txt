@@ -60,7 +60,8 @@ endforeach()
 set(counting_waits ${CMAKE_CURRENT_SOURCE_DIR}/waits $<TARGET_FILE:fargpu>)
 test_program(hello.waits ${counting_waits} ${programs}/hello 5)
 foreach(bound steadySteps=120 aFreedBlockIsGone=12 manySmallUploadsFromOneBuffer=4000 uploadsThatAreEachSynchronised=20
-              valuesInAStream=20 aLongChainOfNodes=25 aModuleOfManyKernels=50 librariesAndTheirModules=30)
+              valuesInAStream=20 aLongChainOfNodes=25 aModuleOfManyKernels=50 librariesAndTheirModules=30
+              timedSteps=15 repeatedQuestions=12)
   string(REPLACE = ";" bound ${bound})
   list(POP_FRONT bound part)
   test_program(${part}.waits env ONLY=${part} ${counting_waits} ${programs}/driver_shortcuts ${bound})

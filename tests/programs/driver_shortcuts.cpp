@@ -1,6 +1,7 @@
 // Habits that a remote driver can serve with few waits, and the results that it must not get wrong in doing so.
 #include <sys/wait.h>
 
+#include <cmath>
 #include <set>
 
 #include "graph.h"
@@ -291,6 +292,51 @@ void librariesAndTheirModules() {
   }
 }
 
+void timedSteps() {
+  CUstream stream = newStream();
+  std::vector<CUevent> events{endOf(stream)};
+  const auto between = [](CUevent start, CUevent end) {
+    float milliseconds = -1;
+    CU(cuEventElapsedTime, &milliseconds, start, end);
+    return milliseconds;
+  };
+  CU(cuEventSynchronize, events[0]);
+  EXPECT(between(events[0], events[0]) == 0);
+  for (Word step = 0; step < kSteps; ++step) {
+    if (step % 25 == 9) linger(stream);
+    events.push_back(endOf(stream));
+  }
+  CU(cuStreamSynchronize, stream);
+  float sum = 0;
+  for (Word step = 0; step < kSteps; ++step) sum += between(events[step], events[step + 1]);
+  EXPECT(between(events[9], events[10]) > 2);
+  EXPECT(std::abs(sum - between(events.front(), events.back())) < 0.2);
+
+  linger(stream);
+  CU(cuEventRecord, events[9], stream);
+  CU(cuStreamSynchronize, stream);
+  EXPECT(between(events[9], events[10]) < 0);
+}
+
+void repeatedQuestions() {
+  CUmodule module = nullptr;
+  CUfunction function = nullptr;
+  CU(cuModuleLoadData, &module, contentsOf(besideProgram("module.ptx")).c_str());
+  CU(cuModuleGetFunction, &function, module, "fill");
+  for (Word step = 0; step < kSteps; ++step) {
+    CUdeviceptr bias = 0;
+    std::size_t size = 0;
+    int value = 0;
+    CU(cuModuleGetGlobal, &bias, &size, module, "bias");
+    EXPECT_EQ(size, sizeof(int));
+    if (step == kSteps - 1) EXPECT_EQ(wordAt(bias), 100);
+    for (int which = 0; which <= CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT; ++which)
+      CU(cuFuncGetAttribute, &value, static_cast<CUfunction_attribute>(which), function);
+    EXPECT_EQ(value, step <= 50 ? CU_SHAREDMEM_CARVEOUT_DEFAULT : 25);
+    if (step == 50) CU(cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 25);
+  }
+}
+
 // Written by stores and by read(), before and after the device has written the same pages.
 void scatteredWritesToALargeManagedBlock() {
   constexpr std::size_t kWords = 4 * kMebibyte + 3, kStride = 2 * kPage / sizeof(Word) + 1;
@@ -332,5 +378,7 @@ int main() {
   RUN(aLongChainOfNodes);
   RUN(aModuleOfManyKernels);
   RUN(librariesAndTheirModules);
+  RUN(timedSteps);
+  RUN(repeatedQuestions);
   RUN(scatteredWritesToALargeManagedBlock);
 }

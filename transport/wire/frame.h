@@ -99,6 +99,7 @@ inline constexpr std::size_t kMaxReplyBytes = 512 * kMiB;
 struct Completion {
   Id event = 0;
   std::uint32_t ticket = 0;  // Of the request that recorded it.
+  float milliseconds = -1;   // Since the event that the request named, or negative if that is not known.
 };
 
 static_assert(sizeof(RequestHeader) == 32 && sizeof(NoticeHeader) == 32 && sizeof(Chunk) == 8);

@@ -45,6 +45,7 @@ enum Message {
   importHandle @36;
   finish @37;   # Waits for the request's stream, on the worker. It has no body.
   plainLaunch @38;   # Its body is a wire::PlainLaunch.
+  kernelAttributes @39;
 }
 
 struct Empty {}
@@ -193,6 +194,16 @@ struct FindFunctionResult {
   ahead @1 :FoundAhead;
 }
 
+struct KernelAttributes {
+  function @0 :UInt32;
+  onDevice @1 :Bool;   # As for cuKernelGetAttribute.
+  device @2 :Int32;
+}
+struct KernelAttributesResult {
+  values @0 :List(Int32);
+  known @1 :List(Bool);
+}
+
 struct FindGlobal {
   parent @0 :UInt32;
   name @1 :Text;
@@ -265,6 +276,8 @@ struct Record {
   event @0 :UInt32;
   flags @1 :UInt32;
   unwatched @2 :Bool;   # It sends none: the event is captured, or the program will ask.
+  timed @3 :Bool;       # A later record may name it as `since`.
+  since @4 :UInt32;     # If not 0, the completion gives the time since this event.
 }
 
 # Gives the worker a copy of some host memory, at first all zeroes. DropMirror has the same body.
