@@ -33,7 +33,7 @@ int runWithHost() {
   ::unsetenv("CUDA_MODULE_LOADING");
 
   const bool passed = cuInit(0) == CUDA_SUCCESS && RUN_ALL_TESTS() == 0;
-  const Outcome host = rig.host().stop(SIGTERM);
+  const Outcome host = rig.host().stop(SIGKILL);  // It would wait for our own session to end.
   if (!passed) std::cout << "The host:" << host;
   return passed ? 0 : 1;
 }
