@@ -10,6 +10,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Clock::duration kPollFor = 100us;
+constexpr unsigned kFewestPolls = 64;  // A slow machine is slow to wake, too.
 constexpr Clock::duration kLateYield = 500us;
 constexpr Clock::duration kLongestBan = 1s;
 
@@ -25,7 +26,7 @@ constinit thread_local Crowding crowding;
 bool Backoff::poll() {
   const auto before = Clock::now();
   if (started_ == Clock::time_point{}) started_ = before;
-  if (before < crowding.bannedUntil || before - started_ > kPollFor) return false;
+  if (before < crowding.bannedUntil || (++polls_ > kFewestPolls && before - started_ > kPollFor)) return false;
 
   ::sched_yield();
   const auto after = Clock::now();

@@ -13,10 +13,11 @@ class Backoff {
   // Yields and returns true while polling is worthwhile. False means: sleep.
   bool poll();
 
-  void restart() { started_ = {}; }
+  void restart() { *this = {}; }
 
  private:
   Clock::time_point started_;
+  unsigned polls_ = 0;
 };
 
 }  // namespace fargpu
