@@ -28,7 +28,8 @@ bool stillExists(Client& client, const Stream& stream) {
 KeptBlocks::Kept KeptBlocks::remove(Shelf& shelf, std::vector<Kept>::iterator block) {
   Kept removed = std::move(*block);
   shelf.blocks.erase(block);
-  if ((bytes_[removed.owner] -= removed.size) == 0) bytes_.erase(removed.owner);
+  bytes_[removed.owner] -= removed.size;
+  if (bytes_[removed.owner] == 0) bytes_.erase(removed.owner);
   return removed;
 }
 
