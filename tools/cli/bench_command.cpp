@@ -49,7 +49,9 @@ void printFigures(const Figures& figures, const listener::LinkFloor& floor, std:
     return bytes / (bytes / rate + Seconds(floor.roundTrip).count());
   };
   const auto copy = [&](const std::string& what, const std::string& figure, std::size_t size, double rate) {
-    row(what, rateText(figures.at(figure) * 1e9), rateText(bestRate(size, rate)));
+    // cubench gives no more digits.
+    row(what, fmt::format("{:.0f} MB/s", figures.at(figure) * 1e3),
+        fmt::format("{:.0f} MB/s", bestRate(size, rate) / 1e6));
   };
 
   row("", "fargpu", "floor");

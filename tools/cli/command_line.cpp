@@ -92,10 +92,11 @@ void describeClientCommands(CommandLine& line) {
   addValue(unpairCommand, "HOST", "", line.host, "Its name, if there are several");
 
   RunOptions& running = line.running;
-  CLI::App& runCommand = addCommand(line, CommandLine::kForClient, "run",
-                                    "Run the program that follows the options on the paired host's GPUs",
+  CLI::App& runCommand = addCommand(line, CommandLine::kForClient, "run", "Run a program on the paired host's GPUs",
                                     "  fargpu run -- python train.py\n  fargpu run --host gpu-box --summary -- ./saxpy",
                                     [&] { return run(running); });
+  // Only for the help: the parser never sees these words.
+  runCommand.add_option("PROGRAM", running.command, "The program, and its arguments word for word")->type_name("");
   addHost(runCommand, running.host);
   runCommand.add_flag("--summary", running.summary, "At the end, say which calls waited and what the network cost");
   addValue(runCommand, "--stats", "FILE", running.stats, "Write counts of calls, round trips and bytes, as JSON");
@@ -105,7 +106,7 @@ void describeClientCommands(CommandLine& line) {
       "Let Python see a /dev/nvidiactl, as JAX needs; the default if the program is Python");
 
   AttachOptions& attaching = line.attaching;
-  attaching.node = wire::nodePath();
+  attaching.node = wire::kDefaultNode;
   CLI::App& attachCommand =
       addCommand(line, CommandLine::kForClient, "attach", "Present the paired host's GPUs as a device node",
                  "  sudo fargpu attach --mode 0666\n  sudo fargpu attach --node /dev/fargpu1 --gpus 1 --memory 2G",

@@ -73,8 +73,8 @@ class Doctor {
     const std::string driver = serving ? serving->driver : "nvidia";
     // Afresh, as each session's worker loads it: after an upgrade it may fail where it did not at start-up.
     if (const Result<listener::Settings> settings = settingsForDriver(locateDriver(driver))) {
-      Findings::ok("driver", fmt::format("{}, for {}, with {} GPUs", settings->driver,
-                                         cudaText(settings->gpus.cudaVersion), settings->gpus.count));
+      Findings::ok("driver", fmt::format("{}, for {}, with {}", settings->driver, cudaText(settings->gpus.cudaVersion),
+                                         countText(settings->gpus.count, "GPU")));
     } else {
       findings_.fault("driver", fmt::format("cannot use the driver '{}': {}", driver, settings.error().message),
                       driverRemedy());
@@ -84,7 +84,9 @@ class Doctor {
         findings_.fault("invites", grant.error(), "revoke the invite and make it again");
     }
     if (!serving || !serving->running) {
-      findings_.fault("serving", "`fargpu serve` is not running", "start it, as this user");
+      // A machine that has a host of its own may only have served once.
+      const std::string cause = "`fargpu serve` is not running", remedy = "start it, as this user";
+      home_.hostNames().empty() ? findings_.fault("serving", cause, remedy) : Findings::warn("serving", cause, remedy);
     } else if (const std::string& host = serving->address.host;
                host.starts_with("127.") || host == "::1" || host == "localhost") {
       Findings::warn("serving", fmt::format("on {}, which no other machine can reach", serving->address.text()),
@@ -101,7 +103,7 @@ class Doctor {
   void examineClient(const std::optional<Pairing>& pairing, bool hasNode) {
     const unsigned before = findings_.faults();
     const bool librariesWork = checkLibraries();
-    if (hasNode) checkNode();
+    if (hasNode) checkNode(pairing && wire::nodePath() == wire::kDefaultNode);
     const std::optional<Admission> admission = pairing ? checkHost(*pairing) : std::nullopt;
     if (pairing && admission) checkTransport(*pairing);
     preferOurLibraries();
@@ -134,9 +136,10 @@ class Doctor {
     return true;
   }
 
-  void checkNode() {
+  void checkNode(bool dispensable) {
     const auto entry = wire::knock(wire::nodePath(), wire::Knock::Purpose::kDescribe);
     if (entry) return Findings::ok("node", wire::nodePath() + ": " + entry->text);
+    if (dispensable) return Findings::warn("node", entry.error().message, "`fargpu run` does without it");
     findings_.fault("node", entry.error(), "restart `fargpu attach`, from this release");
   }
 
@@ -262,7 +265,7 @@ class Doctor {
 Status doctor(const DoctorOptions& options) {
   FARGPU_LET(home, Home::locate());
   const unsigned faults = Doctor(options, home).examine();
-  if (faults != 0) return Error{fmt::format("found {} fault{}", faults, faults == 1 ? "" : "s")};
+  if (faults != 0) return Error{"found " + countText(faults, "fault")};
   return Ok{};
 }
 

@@ -62,8 +62,12 @@ Result<std::vector<Setting>> readSettings(const CLI::App& app, const std::string
   const Result<Home> home = Home::locate();
   const std::string path = home ? (home->folder() / file).string() : "";
   if (::access(path.c_str(), F_OK) != 0) return settings;
-  FARGPU_LET(whole, readToml(path));
-  const toml::table top = whole ? std::move(*whole) : toml::table();
+  const Result<std::optional<toml::table>> whole = readToml(path);
+  if (!whole && whole.error().message.starts_with(path + ", line"))
+    return Error{whole.error().message + "; each line is [table] or key = value, and words and sizes go in quotes"};
+  FARGPU_TRY(whole);
+  const std::optional<toml::table>& top = *whole;
+  if (!top) return settings;
 
   std::map<std::string, const CLI::App*> commands;
   std::vector<std::string> tables;
@@ -73,7 +77,7 @@ Result<std::vector<Setting>> readSettings(const CLI::App& app, const std::string
     tables.push_back("[" + command->get_name() + "]");
   }
   std::optional<Setting> forAll;
-  for (const auto& [key, value] : top) {
+  for (const auto& [key, value] : *top) {
     const std::string name = lowercase(key.str());
     if (name == "host" && commands.contains("run")) {
       FARGPU_LET(setting, readSetting(path, *commands["run"], name, value));

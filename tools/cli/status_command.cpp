@@ -90,7 +90,8 @@ Status describeServing(Report& report, const Home& home) {
                                           : Error{"restart `fargpu serve`, which is of an older release"};
     for (unsigned i = 0; activity && i < activity->gpus.size(); ++i) {
       const Activity::Gpu& gpu = activity->gpus[i];
-      report.line("gpu", fmt::format("{}: {}, {} in {} sessions", i, gpu.name, sizeText(gpu.memory), gpu.sessions));
+      report.line("gpu", fmt::format("{}: {}, {} in {}", i, gpu.name, sizeText(gpu.memory),
+                                     countText(gpu.sessions, "session")));
     }
     describeActivity(report, json, activity);
   }

@@ -28,11 +28,12 @@ void logSummary(const nlohmann::json& stats, const std::optional<Pairing>& host,
   for (const auto& each : stats.at("functions").items()) {
     const auto waits = each.value().at("round_trips").get<std::uint64_t>();
     if (waits != 0)
-      mostWaitsFirst.emplace(waits,
-                             fmt::format("{} calls of {}", each.value().at("calls").get<std::uint64_t>(), each.key()));
+      mostWaitsFirst.emplace(
+          waits, fmt::format("{:<36} {:>8} {:>8}", each.key(), waits, each.value().at("calls").get<std::uint64_t>()));
   }
+  log("{:<36} {:>8} {:>8}", "", "waits", "calls");
   for (std::size_t shown = 0; const auto& [waits, text] : mostWaitsFirst) {
-    if (shown++ < kFunctionsShown) log("{:>8} waits in {}", waits, text);
+    if (shown++ < kFunctionsShown) logLine(text);
   }
 
   if (!host) return;

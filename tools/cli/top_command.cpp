@@ -8,10 +8,11 @@ namespace fargpu::cli {
 namespace {
 
 std::string screenOf(const Pairing& host, const Activity& now, const Activity* before, Clock::duration since) {
-  std::string text = fmt::format("{}: {} sessions{}\n", host.invite.address.text(), now.sessions.size(),
+  std::string text = fmt::format("{}: {}{}\n", host.invite.address.text(), countText(now.sessions.size(), "session"),
                                  now.draining ? ", draining" : "");
   for (unsigned index = 0; const Activity::Gpu& gpu : now.gpus) {
-    text += fmt::format("GPU {}: {}, {} in {} sessions\n", index++, gpu.name, sizeText(gpu.memory), gpu.sessions);
+    text += fmt::format("GPU {}: {}, {} in {}\n", index++, gpu.name, sizeText(gpu.memory),
+                        countText(gpu.sessions, "session"));
   }
   return text + "\n" + sessionTable(now, before, since);
 }

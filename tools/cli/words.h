@@ -12,6 +12,10 @@ inline std::string roughly(double value) {
   return fmt::format("{:.{}f}", value, value < 9.995 ? 2 : value < 99.95 ? 1 : 0);
 }
 
+inline std::string countText(std::uint64_t count, std::string_view thing) {
+  return fmt::format("{} {}{}", count, thing, count == 1 ? "" : "s");
+}
+
 inline std::string sizeText(std::uint64_t bytes) {
   const auto [unit, name] = bytes >= kGiB   ? std::pair(kGiB, "GiB")
                             : bytes >= kMiB ? std::pair(kMiB, "MiB")
