@@ -2,11 +2,11 @@ find_package(nlohmann_json REQUIRED)
 
 add_library(shim_handshake OBJECT private/handshake.cpp)
 
-add_library(shim_session OBJECT core/downloads.cpp core/session.cpp)
+add_library(shim_session OBJECT core/downloads.cpp core/progress.cpp core/session.cpp)
 target_link_libraries(shim_session PUBLIC transport_core cuda_headers)
 
 file(GLOB shim_sources CONFIGURE_DEPENDS core/*.cpp cuda/*.cpp private/tables.cpp)
-list(FILTER shim_sources EXCLUDE REGEX "/core/(downloads|session).cpp$")
+list(FILTER shim_sources EXCLUDE REGEX "/core/(downloads|progress|session).cpp$")
 add_library(shim SHARED ${shim_sources})
 target_link_libraries(shim PRIVATE api_client shim_handshake shim_session nlohmann_json::nlohmann_json)
 

@@ -199,7 +199,8 @@ std::vector<Completions::Watch> Completions::collectFinished() {
   return finished;
 }
 
-void Completions::sendDownload(const Watch& download) {
+void Completions::sendDownload(Watch& download) {
+  if (!std::exchange(download.download, false) || download.result != CUDA_SUCCESS) return;
   outbox_.postData(download.request.ticket, download.staged.size(), download.staged);
   if (wire::laneFor(download.staged.size()) == kBulkLane) noteDownloadSent();
 }
@@ -207,18 +208,28 @@ void Completions::sendDownload(const Watch& download) {
 // Each kind of news may vouch for the kinds that are looked for after it, so it is sent after them.
 bool Completions::report(bool observed) {
   const std::vector<Gates::Due> callbacks = gates_.takeDue();
-  const std::vector<Watch> finished = collectFinished();
+  std::vector<Watch> finished = std::exchange(foundLate_, {});
+  std::ranges::copy(collectFinished(), std::back_inserter(finished));
+  // A flag may vouch for a download that ended only just before it was read. All else that is found then must wait
+  // for the next comparison.
+  const auto sendDownloadsBeforeFlags = [&] {
+    foundLate_ = collectFinished();
+    for (std::vector<Watch>* watches : {&finished, &foundLate_}) {
+      for (Watch& each : *watches) sendDownload(each);
+    }
+    return bulkPosition_.load();
+  };
   const auto reveals = [](const Watch& each) {
     return each.eventId != 0 || each.hold != 0 || each.result != CUDA_SUCCESS;
   };
   if (observed || !callbacks.empty() || std::any_of(finished.begin(), finished.end(), reveals)) {
-    mirrors_.sendChanges();
+    mirrors_.sendChanges(std::ref(sendDownloadsBeforeFlags));
   } else {
-    mirrors_.exchange();
+    mirrors_.exchange(std::ref(sendDownloadsBeforeFlags));
   }
 
   std::vector<wire::Completion> events;
-  for (const Watch& each : finished) {
+  for (Watch& each : finished) {
     if (each.result != CUDA_SUCCESS) {
       output_.forwardAll();  // Once it knows of a fault, the program asks us nothing more.
       outbox_.post(noticeAbout(each.request, Notice::Kind::kFailure, each.result));
@@ -227,7 +238,7 @@ bool Completions::report(bool observed) {
       events.push_back({each.eventId, each.request.ticket, each.milliseconds});
       continue;
     }
-    if (each.download && each.result == CUDA_SUCCESS) sendDownload(each);
+    sendDownload(each);
     if (each.hold != 0) endHold(each.hold);
     release(each);
   }
@@ -268,7 +279,9 @@ void Completions::closeContext(wire::Id context) {
   if (copying) driver_.cuCtxSynchronize();
 
   const std::lock_guard reporting(reporting_);
-  report(false);
+  do {
+    report(false);
+  } while (!foundLate_.empty());
   lock.lock();
   std::erase_if(byStream_, [&](const auto& stream) {
     if (stream.first.first != context) return false;

@@ -79,7 +79,7 @@ class Completions {
   std::vector<Watch> collectFinished();
   bool report(bool observed);
   void endHold(std::uint32_t hold);
-  void sendDownload(const Watch& download);
+  void sendDownload(Watch& download);
   void release(const Watch& copy);
   template <typename Start>
   CUresult stage(const wire::RequestHeader& request, std::size_t size, CUstream stream, Start start);
@@ -94,7 +94,8 @@ class Completions {
   std::atomic<std::uint64_t> bulkPosition_ = 0;
 
   std::mutex reporting_;  // Held from collecting to sending, so that news leaves in order. Taken before `mutex_`.
-  std::mutex mutex_;      // Guards the rest.
+  std::vector<Watch> foundLate_;  // Guarded by `reporting_`.
+  std::mutex mutex_;              // Guards the rest.
   std::map<std::pair<wire::Id, wire::Id>, std::deque<Watch>> byStream_;
   std::unordered_map<wire::Id, std::uint32_t> lastRecords_;           // Event to ticket.
   std::unordered_map<wire::Id, std::pair<CUevent, wire::Id>> timed_;  // Event to its handle and context.

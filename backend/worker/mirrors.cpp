@@ -196,14 +196,15 @@ void Mirrors::endHold(std::uint32_t id) {
   holding_ = !held_.empty();
 }
 
-void Mirrors::send(bool onlyPinned) {
+void Mirrors::send(bool onlyPinned, const SendDownloads& sendDownloads) {
   if (!holding_) return;
   const std::lock_guard lock(mutex_);
+  std::uint64_t bulkPosition = 0;
   wire::PatchWriter writer([&](Bytes patch) {
-    outbox_.post({.kind = Notice::Kind::kPatch}, patch);
+    outbox_.post({.kind = Notice::Kind::kPatch, .bulkPosition = bulkPosition}, patch);
     return true;
   });
-  writer.exchange(held_.merged(), [&](wire::Span span) {
+  const auto scan = [&](wire::Span span) {
     const Range* range = mirrors_.find(span.address, span.size);
     if (range == nullptr || (onlyPinned && range->value.kind != Kind::PINNED)) return;
     std::byte* twin = range->value.twin->data() + (span.address - range->base);
@@ -217,13 +218,14 @@ void Mirrors::send(bool onlyPinned) {
       }
       return CUDA_SUCCESS;
     });
-  });
+  };
+  writer.exchange(held_.merged(), scan, [&] { bulkPosition = sendDownloads(); });
 }
 
-void Mirrors::exchange() {
+void Mirrors::exchange(const SendDownloads& sendDownloads) {
   const auto now = Clock::now();
   if (!exchanging_ || now < nextExchange_) return;
-  send(true);
+  send(true, sendDownloads);
   nextExchange_ =
       now + std::max<Clock::duration>(wire::kTimeBetweenScans * (Clock::now() - now), std::chrono::microseconds(100));
 }

@@ -10,6 +10,9 @@ namespace fargpu::worker {
 // The worker's copies of the program's host memory.
 class Mirrors {
  public:
+  // Called after small blocks, which may be flags, have been read and before they are sent. Returns the bulk position.
+  using SendDownloads = std::function<std::uint64_t()>;
+
   using Kind = wire::Mirror::Kind;
 
   Mirrors(const Driver& driver, Outbox& outbox) : driver_(driver), outbox_(outbox) {}
@@ -32,12 +35,12 @@ class Mirrors {
   bool holding() const { return holding_; }
 
   // Sends what the device has changed in the spans that are held.
-  void sendChanges() { send(false); }
+  void sendChanges(const SendDownloads& sendDownloads) { send(false, sendDownloads); }
 
   // While this is on, exchange() sends the changes to pinned memory, as often as their cost allows.
   void setExchanging(bool on) { exchanging_ = on; }
   bool exchanging() const { return exchanging_; }
-  void exchange();
+  void exchange(const SendDownloads& sendDownloads);
 
  private:
   struct Mirror {
@@ -55,7 +58,7 @@ class Mirrors {
   CUcontext routeTo(const Mirror& mirror) const;
   template <typename Use>
   CUresult withMover(CUcontext context, Use use);
-  void send(bool onlyPinned);
+  void send(bool onlyPinned, const SendDownloads& sendDownloads);
 
   const Driver& driver_;
   Outbox& outbox_;

@@ -27,11 +27,21 @@ void Session::sleep(Lock& lock, std::uint64_t seen, Clock::duration limit) {
   endpoint_->awaitChange(seen, limit);
   lock.lock();
   --waiters_;
+  if (const auto line = progress_ ? progress_->update(counts(), Clock::now()) : std::nullopt) logLine(*line);
+}
+
+Progress::Counts Session::counts() {
+  Port& bulk = (*endpoint_)[kBulkLane];
+  return {bulk.written(), bulk.consumed(), sent_};
 }
 
 void Session::poll(Lock& lock) {
+  // One look after a record is no polling, and should cost no system call.
+  const std::uint64_t before = std::exchange(sentAtLastPoll_, sent_);
+  if (before != sent_ && before / kRequestsBetweenReads == sent_ / kRequestsBetweenReads) return;
+  const std::uint64_t seen = endpoint_->epoch();
   lock.unlock();
-  Backoff().poll();
+  endpoint_->giveWay(seen);
   lock.lock();
   if (const auto now = Clock::now(); now > nextLivenessCheck_) {
     nextLivenessCheck_ = now + 200ms;
@@ -67,6 +77,7 @@ void Session::readLane(LaneIndex lane) {
     const auto notice = loadAt<wire::NoticeHeader>(bytes.data());
     if (notice.bodyBytes > wire::kMaxNoticeBody) throw wire::Malformed("a notice is too large");
     if (bytes.size() < notice.frameBytes()) return;
+    if (notice.kind == Kind::kPatch && !delivered(notice.bulkPosition)) return;  // It may hold a flag.
     handle(notice, bytes.subspan(sizeof notice, notice.bodyBytes));
     port.consume(notice.frameBytes());
     bytes = bytes.subspan(notice.frameBytes());

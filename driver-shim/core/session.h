@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "driver-shim/core/downloads.h"
+#include "driver-shim/core/progress.h"
 #include "transport/ring/endpoint.h"
 #include "transport/wire/cuda_api.h"
 #include "transport/wire/messages.h"
@@ -87,6 +88,9 @@ class Session {
   void forget(std::uint32_t ticket) { replies_.erase(ticket); }
   bool delivered(std::uint64_t bulkPosition) { return (*endpoint_)[kBulkLane].consumed() >= bulkPosition; }
 
+  void expectCopy(std::size_t bytes) {
+    if (progress_) progress_->expect(counts(), bytes);
+  }
   Downloads& downloads() { return downloads_; }
 
   std::uint64_t bytesSent() { return (*endpoint_)[kControlLane].written() + (*endpoint_)[kBulkLane].written(); }
@@ -97,6 +101,7 @@ class Session {
 
  private:
   void sleep(Lock& lock, std::uint64_t seen, Clock::duration limit);
+  Progress::Counts counts();
   void takeReply(const wire::NoticeHeader& notice, Bytes body);
   void readLane(LaneIndex lane);
   void handle(const wire::NoticeHeader& notice, Bytes body);
@@ -106,7 +111,8 @@ class Session {
   std::vector<capnp::word> scratch_ = std::vector<capnp::word>(wire::kMaxBody / sizeof(capnp::word));
   std::unordered_map<std::uint32_t, Reply*> replies_;
   Downloads downloads_;
-  std::uint64_t sent_ = 0;
+  std::optional<Progress> progress_ = Progress::wanted() ? std::optional(Progress()) : std::nullopt;
+  std::uint64_t sent_ = 0, sentAtLastPoll_ = 0;
   bool bulkLaneTaken_ = false;
   bool lost_ = false;
   bool congested_ = false;

@@ -141,6 +141,7 @@ CUresult upload(Call& call, const Ref<Stream>& stream, const Rows& to, const Row
   std::vector<std::byte> packed;
   if (wire::laneFor(size) == kControlLane)
     return uploadPiece(call, stream, to, 0, pieceOf(from, 0, size, packed), when, ending);
+  call.session().expectCopy(size);
   for (std::size_t done = 0; done < size; done += kPieceBytes) {
     const Bytes piece = pieceOf(from, done, std::min(kPieceBytes, size - done), packed);
     FARGPU_CHECK(uploadPiece(call, stream, to, done, piece, when, Ending::kNone));
@@ -189,6 +190,7 @@ CUresult download(Call& call, const Ref<Stream>& stream, const Rows& to, const R
   wire::write(request.body<wire::Download>().initFrom(), from);
   request.uses(stream);
   request.downloadsTo(to);
+  call.session().expectCopy(to.bytes());
   const bool pinned = call.client().memory.findPinned(reinterpret_cast<void*>(to.address)) != nullptr;
   if (when == Return::kWhenDone || call.client().launchBlocking || (when == Return::kWhenQueued && !pinned)) {
     request.observes();

@@ -1,3 +1,6 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <random>
 
 #include "tests/links/link_test.h"
@@ -79,6 +82,18 @@ TEST_F(Remembering, CompressesBothWaysWhatCanBe) {
   for (std::size_t at = 0; at < weights.size(); at += 64) std::fill_n(&weights[at + 8], 56, '\0');
   EXPECT_THAT(bytesToLoad(), Lt(kWeightBytes / 2));
   EXPECT_THAT(tellLink("")[1], Lt(kWeightBytes / 2));
+}
+
+TEST_F(Remembering, ALongTransferShowsProgressOnATerminalAlone) {
+  serveOverTheLink({"--no-cache"});
+  mustRun(clientPrefix + Words{"tc", "qdisc", "add", "dev", "tun0", "root", "tbf", "rate", "100mbit", "burst", "256kb",
+                               "latency", "20ms"});
+  writeFile(path("weights"), weights);
+  const Words load = onClient({"run", LOAD_WEIGHTS, path("weights")});
+  EXPECT_EQ(run(load).err, "");
+  EXPECT_THAT(
+      mustRun({"script", "--quiet", "--return", "--command", fmt::format("{}", fmt::join(load, " ")), "/dev/null"}),
+      testing::ContainsRegex("fargpu: sent [0-9]+ MB so far, at"));
 }
 
 TEST_F(SystemTest, AFastLinkIsNotWorthRemembering) {

@@ -171,6 +171,21 @@ void theCpuAndAStreamSignalThroughMappedMemory() {
   CU(cuStreamSynchronize, stream);
 }
 
+void aFlagNeverPassesTheDownloadBeforeIt() {
+  constexpr std::size_t kLarge = 2 << 20;
+  const std::span flags = mapped({0}), result = pinned(Words(kLarge));
+  const CUdeviceptr data = onDevice(Words(kLarge));
+  CUstream stream = newStream();
+  for (std::uint32_t round = 1; round <= 5; ++round) {
+    CU(cuMemsetD32Async, data, round, kLarge, stream);
+    CU(cuMemcpyDtoHAsync, result.data(), data, result.size_bytes(), stream);
+    CU(cuStreamWriteValue32, stream, deviceSideOf(flags.data()), round, 0);
+    await([&] { return std::atomic_ref(flags.front()) == round; });
+    EXPECT_EQ(result.back(), round);
+    CU(cuStreamSynchronize, stream);
+  }
+}
+
 void aFaultReachesCallbacksAndSkipsHostFunctions() {
   static Callback callback;
   static std::atomic<bool> ran = false;
@@ -202,5 +217,6 @@ int main() {
   RUN(oneStreamReleasesAnother);
   RUN(batchOfWideValues);
   RUN(theCpuAndAStreamSignalThroughMappedMemory);
+  RUN(aFlagNeverPassesTheDownloadBeforeIt);
   RUN(aFaultReachesCallbacksAndSkipsHostFunctions);
 }

@@ -89,4 +89,7 @@ Error connectionError(long result);
 // Waits for `events` on `socket` (-1: none) or for `bell`, and otherwise does as Carrier::sleep does.
 bool awaitSocketOrBell(int socket, short events, int bell, std::optional<Clock::duration> timeout);
 
+// Does not wait. False if the bell has hung up.
+bool takeRing(int bell);
+
 }  // namespace fargpu

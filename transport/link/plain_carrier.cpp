@@ -43,7 +43,10 @@ bool awaitSocketOrBell(int socket, short events, int bell, std::optional<Clock::
   std::array<pollfd, 2> watched{{{socket, events}, {bell, POLLIN}}};
   const timespec limit = toTimespec(timeout.value_or(Clock::duration{}));
   ::ppoll(watched.data(), watched.size(), timeout ? &limit : nullptr, nullptr);
-  if (watched[1].revents == 0) return true;
+  return watched[1].revents == 0 || takeRing(bell);
+}
+
+bool takeRing(int bell) {
   char ring = 0;
   const ssize_t size = ::recv(bell, &ring, 1, MSG_DONTWAIT);
   return size > 0 || (size < 0 && errno == EAGAIN);

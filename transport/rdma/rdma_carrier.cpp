@@ -242,10 +242,7 @@ bool RdmaCarrier::sleep(Buffer& outgoing, Buffer& incoming, int bell, std::optio
   ::ppoll(watched.data(), watched.size(), timeout ? &limit : nullptr, nullptr);
   if (watched[1].revents != 0) pair_->takeWakeUp();
   if (watched[2].revents != 0 || watched[3].revents != 0) lookForHangUp();
-  if (watched[0].revents == 0) return true;
-  char ring = 0;
-  const ssize_t size = ::recv(bell, &ring, 1, MSG_DONTWAIT);
-  return size > 0 || (size < 0 && errno == EAGAIN);
+  return watched[0].revents == 0 || takeRing(bell);
 }
 
 }  // namespace fargpu::rdma

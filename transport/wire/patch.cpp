@@ -142,12 +142,15 @@ bool PatchWriter::flush() {
   return readable;
 }
 
-void PatchWriter::exchange(std::span<const Span> spans, const std::function<void(Span)>& scan) {
+void PatchWriter::exchange(std::span<const Span> spans, const std::function<void(Span)>& scan,
+                           const std::function<void()>& beforeSmall) {
   for (const Span span : spans) {
     deferring_ = span.size <= kSmallSpanBytes;
     scan(span);
+    std::atomic_thread_fence(std::memory_order_acquire);  // Arm could otherwise read data before its flag.
     flush();
   }
+  if (beforeSmall && !deferred_.empty()) beforeSmall();
   for (deferring_ = false; !deferred_.empty(); deferred_.pop_back()) send_(deferred_.back());
 }
 

@@ -48,7 +48,8 @@ class PatchWriter {
 
   // Calls `scan(span)` for each of `spans`, which are sorted by size, and sends all that they add. A small span may
   // hold a flag that vouches for data in a larger one, so it is read before those and sent after them.
-  void exchange(std::span<const Span> spans, const std::function<void(Span)>& scan);
+  void exchange(std::span<const Span> spans, const std::function<void(Span)>& scan,
+                const std::function<void()>& beforeSmall = nullptr);
 
  private:
   bool addLine(std::uint64_t address, const std::byte* live, std::byte* twin, std::size_t size);
