@@ -11,7 +11,7 @@
 
 // The connection is a socket pair. This makes it look far away, so that the pump compresses and remembers.
 extern "C" int __wrap_getsockopt(int, int, int, void* value, socklen_t* size) {
-  if (*size == sizeof(tcp_info)) static_cast<tcp_info*>(value)->tcpi_min_rtt = 10000;
+  if (*size == sizeof(tcp_info)) static_cast<tcp_info*>(value)->tcpi_min_rtt = 200;
   return 0;
 }
 
@@ -113,7 +113,9 @@ class Lane {
   // A sanitizer cannot see into the rings, so their bounds are checked here.
   bool settle() {
     static std::array<char, 256 * kKiB> discarded;
+    auto restingAt = Clock::time_point::max();
     for (int steps = 0;; ++steps) {
+      const auto began = Clock::now();
       insist(steps < 10000, "the pump comes to rest");
       const std::uint64_t before = incoming_.written();
       mostWritten_ = std::max(mostWritten_, outgoing_.written().load());
@@ -126,7 +128,13 @@ class Lane {
              "unread bytes are not overwritten");
       insist(outgoing_.released() <= mostWritten_, "only what was written is released");
       if (!moved) return pump_.resumable();
-      if (::recv(peer_.get(), discarded.data(), discarded.size(), 0) <= 0 && !*moved) return true;
+      if (::recv(peer_.get(), discarded.data(), discarded.size(), 0) > 0 || *moved) {
+        restingAt = Clock::time_point::max();
+      } else if (began > restingAt) {
+        return true;
+      } else {
+        restingAt = std::min(restingAt, Clock::now() + std::chrono::microseconds(2));  // It may be gathering.
+      }
     }
   }
 
