@@ -12,7 +12,10 @@ using Header = wire::RequestHeader;
 
 constexpr Clock::duration kTick = 1ms;  // A request that spans a whole tick has stalled.
 constexpr int kIdleTicks = 100;
+
+// In a run of requests, news is sent no more often than both allow, since each batch of it wakes the program.
 constexpr unsigned kRequestsBetweenPumps = 64;
+constexpr Clock::duration kTimeBetweenPumps = 100us;
 
 // At the first size of backlog the program is told to slow down. One that does has at most a ring's worth more on its
 // way, so only one that does not can reach the second, where we stop reading.
@@ -123,18 +126,20 @@ Bytes Scheduler::nextRequest(Leadership& leader) {
 void Scheduler::lead() {
   Leadership leader;
   Backoff backoff;
-  Clock::time_point idleSince;
+  Clock::time_point idleSince, runSince;
   for (unsigned sincePump = 0;;) {
     if (ending_) sayFarewell();
     const Bytes frame = nextRequest(leader);
-    bool moved = !frame.empty();
+    bool moved = !frame.empty(), due = !moved;
     if (moved) {
       if (!hold(frame) && !runWatched(leader, loadAt<Header>(frame.data()), [&] { Job::run(session_, frame); })) return;
       idleSince = {};
       backoff.restart();
-      if (++sincePump < kRequestsBetweenPumps && !control_.hasOutput()) continue;
+      if (sincePump++ == 0) runSince = Clock::now();
+      due = sincePump % kRequestsBetweenPumps == 0 && Clock::now() - runSince >= kTimeBetweenPumps;
+      if (!due && !control_.hasOutput()) continue;
     }
-    if ((!moved || sincePump >= kRequestsBetweenPumps) && session_.completions.watching()) {
+    if (due && session_.completions.watching()) {
       if (!runWatched(leader, {}, [&] { moved |= session_.completions.trySettle(); })) return;
     }
     sincePump = 0;

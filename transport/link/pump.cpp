@@ -11,6 +11,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int kMissedHeartbeats = 5;
+constexpr Clock::duration kNap = 1ms;
 
 }  // namespace
 
@@ -91,33 +92,41 @@ Result<bool> Pump::step() {
   return sent || *moved || *heard;
 }
 
-Status Pump::sleep(std::optional<Clock::duration> timeout) {
+Status Pump::sleep(std::optional<Clock::duration> timeout, PumpState state) {
   if (offered_) return Ok{};
   const Clock::duration longest = connected() ? heartbeat_ : leaseEnd_ - Clock::now();
   if (longest <= 0s) return broken(Break::kLeaseOver, {"its lease ran out"});
   timeout = std::min(timeout.value_or(longest), longest);
 
-  asleep_ = 1;
+  asleep_ = state;
+  if (channel_.neighbour() == Channel::kPolling) channel_.wakeEndpoint();
   const Result<bool> sent = connected() ? send() : false;  // What came just before that store rang no bell.
   if (connection_.gatherUntil && connection_.stream->flushed())
     timeout = std::min(*timeout, *connection_.gatherUntil - Clock::now());
   const bool endpointThere =
       !sent || *sent ||
       (connected() ? connection_.stream->sleep(bell_.get(), timeout) : awaitSocketOrBell(-1, 0, bell_.get(), timeout));
-  asleep_ = 0;
+  asleep_ = kPumpAwake;
   FARGPU_TRY(sent);
   if (!endpointThere) return broken(Break::kEndpointGone, {"the program has gone"});
   return Ok{};
 }
 
 Error Pump::run() {
+  int idleBesideProgram = 0;
   for (Backoff backoff;;) {
     FARGPU_LET(moved, step());
     if (moved) {
       backoff.restart();
       channel_.notePumpsProcessor();
     }
-    if ((!moved || !inTheMiddle()) && !backoff.poll()) FARGPU_TRY(sleep(std::nullopt));
+    if (moved && inTheMiddle()) continue;
+    idleBesideProgram = channel_.neighbour() == Channel::kRunning && !moved ? idleBesideProgram + 1 : 0;
+    if (idleBesideProgram == 1) {  // A yield did not give the program its turn.
+      FARGPU_TRY(sleep(kNap, kPumpNapping));
+    } else if (idleBesideProgram > 1 || !backoff.poll()) {
+      FARGPU_TRY(sleep(std::nullopt));
+    }
   }
 }
 

@@ -44,7 +44,7 @@ class Pump {
   Result<bool> step();
 
   // Waits until step() may have something to do. Fails when the endpoint has gone, or the lease is over.
-  Status sleep(std::optional<Clock::duration> timeout);
+  Status sleep(std::optional<Clock::duration> timeout, PumpState state = kPumpAsleep);
 
   // Steps until something breaks, and says what.
   Error run();

@@ -67,6 +67,7 @@ bool Channel::sharesPumpsProcessor() const {
 
 void Channel::wakeEndpoint() const {
   if (shared().sleepers.value == 0) return;
+  if (neighbour() >= kWaiting) setNeighbour(kRunning);
   ++shared().wakeups.value;
   ::syscall(SYS_futex, &shared().wakeups.value, FUTEX_WAKE, INT_MAX);
 }

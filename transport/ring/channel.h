@@ -45,6 +45,9 @@ class Ring {
   std::size_t capacity_;
 };
 
+// A napping pump wakes by itself soon, so only a wait rings its bell.
+enum PumpState : std::uint32_t { kPumpAwake, kPumpAsleep, kPumpNapping };
+
 // The memory between an endpoint (a program, or a worker) and the pumps that carry its lanes over the network.
 class Channel {
  public:
@@ -55,10 +58,15 @@ class Channel {
   Ring incoming(LaneIndex lane) const { return ring(2 * std::size_t{lane} + 1); }
   std::atomic<std::uint32_t>& pumpAsleep(LaneIndex lane) const { return shared().pumpAsleep[lane].value; }
 
-  // An endpoint on the same processor as its pump sleeps at once. Yielding would do only within one control group:
+  // An endpoint and a pump on one processor take turns by sleeping. Yielding would do only within one control group:
   // across two, as between a container and the relay, the scheduler lets the one who polls use up an equal share first.
+  enum Neighbour : std::uint32_t { kElsewhere, kRunning, kWaiting, kPolling };
   void notePumpsProcessor() const;
   bool sharesPumpsProcessor() const;
+  Neighbour neighbour() const { return static_cast<Neighbour>(shared().neighbour.value.load()); }
+  void setNeighbour(Neighbour state) const {
+    if (neighbour() != state) shared().neighbour.value = state;
+  }
 
   // Sleeps until wakeEndpoint(), unless `ready` already holds. Returns false after `timeout`.
   template <typename Ready>
@@ -87,7 +95,7 @@ class Channel {
   struct Shared {
     std::array<Ring::Positions, 2 * kLaneCount> rings;
     std::array<Flag, kLaneCount> pumpAsleep;
-    Flag sleepers, wakeups, pumpsProcessor;
+    Flag sleepers, wakeups, pumpsProcessor, neighbour;
     alignas(64) std::atomic<State> state;
     std::atomic<bool> hasNews;
     Text reason, news;

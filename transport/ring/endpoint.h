@@ -32,21 +32,16 @@ class Endpoint {
   void awaitChange(std::uint64_t seen, Clock::duration limit = kLongestSleep) const {
     const auto changed = [&] { return epoch() != seen; };
     for (Backoff backoff; !changed();) {
-      if (!channel_.sharesPumpsProcessor() && backoff.poll()) continue;
-      passOnNews();
-      if (!channel_.sleepUnless(changed, limit)) checkPumps();
+      if (!turnToPump(Channel::kWaiting) && backoff.poll()) continue;
+      if (!sleepUnless(changed, limit)) checkPumps();
       return;
     }
   }
 
-  // For a program that polls: gives the pump a turn on the processor.
+  // For a program that polls: gives the pump a turn on the processor, which lasts at most until it sleeps.
   void giveWay(std::uint64_t seen) const {
-    passOnNews();
-    if (!channel_.sharesPumpsProcessor()) {
-      Backoff().poll();
-    } else {
-      channel_.sleepUnless([&] { return epoch() != seen; }, std::chrono::microseconds(20));
-    }
+    const auto done = [&] { return epoch() != seen || channel_.pumpAsleep(kControlLane) != kPumpAwake; };
+    turnToPump(Channel::kPolling) ? sleepUnless(done, std::chrono::milliseconds(10)) : Backoff().poll();
   }
 
   template <typename Ready>
@@ -60,8 +55,20 @@ class Endpoint {
   }
 
  private:
-  void passOnNews() const {
+  // Returns whether it needs this processor.
+  bool turnToPump(Channel::Neighbour state) const {
     if (const std::string news = channel_.takeNews(); !news.empty()) logLine(news);
+    const bool shared = channel_.sharesPumpsProcessor();
+    channel_.setNeighbour(shared ? state : Channel::kElsewhere);
+    for (const Port& port : ports_) port.wakePump(kPumpNapping);
+    return shared;
+  }
+
+  template <typename Ready>
+  bool sleepUnless(Ready&& ready, Clock::duration limit) const {
+    const bool woken = channel_.sleepUnless(ready, limit);
+    if (channel_.neighbour() >= Channel::kWaiting) channel_.setNeighbour(Channel::kRunning);
+    return woken;
   }
 
   Channel channel_;

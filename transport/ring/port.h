@@ -38,8 +38,8 @@ class Port {
   // Grows with everything that the pump does for us.
   std::uint64_t progress() const { return incoming_.written() + outgoing_.released(); }
 
-  void wakePump() {
-    if (*pumpAsleep_ != 0 && pumpAsleep_->exchange(0) != 0) ringBell();
+  void wakePump(PumpState from = kPumpAsleep) const {
+    if (*pumpAsleep_ == from && pumpAsleep_->exchange(kPumpAwake) != kPumpAwake) ringBell();
   }
   void ringBell() const;
   bool pumpHasGone() const;
