@@ -11,12 +11,11 @@ TEST_F(Benchmarking, GivesEveryRowBesideItsFloor) {
   serveAndPair();
   const std::string table = mustRun(onClient({"bench"}));
   const std::string time = " +[0-9.]+ [um]?s", rate = " +[0-9.]+ MB/s";
-  for (const std::string& row :
-       {"a round trip of" + time, "Queued launch" + time, "Launch and synchronise" + time + time,
-        "300 launches" + time + time, "64 KiB upload" + rate + rate, "MiB pinned download" + rate + rate,
-        "MiB pageable upload" + rate + rate}) {
-    EXPECT_THAT(table, testing::ContainsRegex(row));
-  }
+  const Words rows = {
+      "a round trip of" + time,           "Queued launch" + time,        "Launch and synchronise" + time + time,
+      "300 launches" + time + time,       "64 KiB upload" + rate + rate, "MiB pinned download" + rate + rate,
+      "MiB pageable upload" + rate + rate};
+  for (const std::string& row : rows) EXPECT_THAT(table, testing::ContainsRegex(row));
 }
 
 TEST_F(Benchmarking, NeedsAPairedHost) {

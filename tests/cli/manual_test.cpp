@@ -9,11 +9,11 @@ class Manual : public SystemTest {
  protected:
   // What bash offers for the last of `words`.
   std::string offered(const Words& words) {
+    const char* completion = CLI_FOLDER "/fargpu.bash";
     const char* script =
         R"(source "$0"; COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)); _fargpu "$1" "${!#}"; echo -n "${COMPREPLY[*]}")";
-    return mustRun(Words{"env", "FARGPU_HOME=" + path("host").string(), "bash", "-c", script, CLI_FOLDER "/fargpu.bash",
-                         FARGPU_PROGRAM} +
-                   words);
+    return mustRun(
+        Words{"env", "FARGPU_HOME=" + path("host").string(), "bash", "-c", script, completion, FARGPU_PROGRAM} + words);
   }
 
   Words offeredWords(const Words& words) {

@@ -31,7 +31,7 @@ Result<std::size_t> measureCalls(Figures& figures, const listener::LinkFloor& fl
       figures, "startup,launch_async,launch_sync,dtoh_4b,step,alloc_free,stream,htod_4k_pageable,bw_pageable_64k"));
   const double largeSeconds = 64.0 * kMiB / std::min(floor.upload, floor.download);
   const std::size_t mebibytes = largeSeconds < 3 ? 64 : 1;
-  if (mebibytes * largeSeconds / 64 > 0.3) ::setenv("CUBENCH_ITERS", "1", 1);
+  if (static_cast<double>(mebibytes) / 64 * largeSeconds > 0.3) ::setenv("CUBENCH_ITERS", "1", 1);
   FARGPU_TRY(addFigures(figures, fmt::format("bw_pinned_{0}m,bw_pageable_{0}m", mebibytes)));
   return mebibytes;
 }
