@@ -71,12 +71,16 @@ Result<listener::Caches::Settings> cachesFor(const ServeOptions& options, const 
   return listener::Caches::Settings{home.cacheFolder(), memory, disk};
 }
 
-// By default a second `serve` on one machine takes any free port. No descriptor if they are off.
+// By default a second `serve` on one machine takes any free port, and one with no loopback goes without. There is no
+// descriptor if they are off.
 Result<Fd> listenForMetrics(const std::optional<std::string>& chosen, const Address& serving) {
   constexpr std::uint16_t kUsualPort = 9447;
   if (!chosen) {
-    Result<Fd> usual = serving.port == kDefaultPort ? listenTcp({"127.0.0.1", kUsualPort}) : Error{};
-    return usual ? std::move(usual) : listenTcp({"127.0.0.1", 0});
+    Result<Fd> socket = serving.port == kDefaultPort ? listenTcp({"127.0.0.1", kUsualPort}) : Error{};
+    if (!socket) socket = listenTcp({"127.0.0.1", 0});
+    if (socket) return socket;
+    log("there will be no metrics: {}", socket.error().message);
+    return Fd();
   }
   if (lowercase(trim(*chosen)) == "off") return Fd();
   FARGPU_LET(address, Address::parse(*chosen));
