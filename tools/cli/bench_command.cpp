@@ -49,9 +49,7 @@ void printFigures(const Figures& figures, const listener::LinkFloor& floor, std:
     return bytes / (bytes / rate + Seconds(floor.roundTrip).count());
   };
   const auto copy = [&](const std::string& what, const std::string& figure, std::size_t size, double rate) {
-    // cubench gives no more digits.
-    row(what, fmt::format("{:.0f} MB/s", figures.at(figure) * 1e3),
-        fmt::format("{:.0f} MB/s", bestRate(size, rate) / 1e6));
+    row(what, rateText(figures.at(figure) * 1e9), rateText(bestRate(size, rate)));
   };
 
   row("", "fargpu", "floor");

@@ -60,14 +60,20 @@ class Endpoint {
     if (const std::string news = channel_.takeNews(); !news.empty()) logLine(news);
     const bool shared = channel_.sharesPumpsProcessor();
     channel_.setNeighbour(shared ? state : Channel::kElsewhere);
-    for (const Port& port : ports_) port.wakePump(kPumpNapping);
+    endNaps();
     return shared;
+  }
+
+  void endNaps() const {
+    for (const Port& port : ports_) port.wakePump(kPumpNapping);
   }
 
   template <typename Ready>
   bool sleepUnless(Ready&& ready, Clock::duration limit) const {
     const bool woken = channel_.sleepUnless(ready, limit);
-    if (channel_.neighbour() >= Channel::kWaiting) channel_.setNeighbour(Channel::kRunning);
+    const bool shared = channel_.sharesPumpsProcessor();  // We may have been woken on another.
+    channel_.setNeighbour(shared ? Channel::kRunning : Channel::kElsewhere);
+    if (!shared) endNaps();
     return woken;
   }
 
