@@ -97,7 +97,9 @@ TEST(Names, CannotLeadOutOfTheFolderOfInvites) {
   EXPECT_FALSE(checkName(std::string(65, 'a')));
 }
 
-TEST(APeersText, CannotForgeLinesOrDriveATerminal) { EXPECT_EQ(printable("a\nb\x1b[2J\x7f"), "a?b?[2J?"); }
+TEST(APeersText, CannotForgeLinesOrDriveATerminal) {
+  EXPECT_EQ(printable("a\nb\x1b[2J\x7f\u009b\u00a9"), "a?b?[2J??\u00a9");
+}
 
 }  // namespace
 }  // namespace fargpu::test

@@ -31,6 +31,9 @@ void logException(const char* context) noexcept {
 std::string printable(std::string_view text) {
   std::string result(text);
   std::replace_if(result.begin(), result.end(), [](unsigned char c) { return c < 0x20 || c == 0x7f; }, '?');
+  for (std::size_t at = 0; (at = result.find('\xc2', at)) != std::string::npos; ++at) {  // C1 controls, in UTF-8.
+    if ((static_cast<unsigned char>(result[at + 1]) & 0xe0) == 0x80) result.replace(at, 2, "?");
+  }
   return result;
 }
 
