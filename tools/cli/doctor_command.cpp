@@ -158,9 +158,8 @@ class Doctor {
     }
     Findings::ok("identity", fmt::format("the host's key is the invite's, and it admits {}, {}", pairing.invite.name,
                                          pairing.cleartext ? "in cleartext" : "over TLS 1.3"));
-    Findings::ok("versions", fmt::format("fargpu {} here and {} there", FARGPU_VERSION,
-                                         admission->release.empty() ? "an older one" : admission->release));
-    if (admission->cudaVersion != 0) Findings::ok("driver", "the host's is for " + cudaText(admission->cudaVersion));
+    Findings::ok("versions", fmt::format("fargpu {} here and {} there", FARGPU_VERSION, admission->release));
+    Findings::ok("driver", "the host's is for " + cudaText(admission->cudaVersion));
     Findings::ok("gpus", fmt::format("{}{}", fmt::join(admission->gpus, ", "),
                                      admission->memory != 0 ? "; at most " + sizeText(admission->memory) : ""));
     return *admission;
