@@ -6,7 +6,7 @@ function(fargpu_add_suite name)
   gtest_discover_tests(${name}_tests TEST_PREFIX ${name}. NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 120)
 endfunction()
 
-foreach(part support unit system crossing softgpu apigen programs differential bench containers guest links rdma sandbox cli fuzz)
+foreach(part support unit system crossing softgpu apigen programs differential bench containers guest links rdma sandbox limits cli fuzz)
   add_subdirectory(${part})
 endforeach()
 target_sources(system_tests PRIVATE system/scenario_test.cpp)

@@ -2,64 +2,69 @@
 
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "backend/worker/setup.h"
 
 namespace fargpu::listener {
 
-// How much GPU memory each invite, and each of its nodes, is using.
+// How much of each resource each invite, and each of its nodes, is using. Nothing that a worker asks is trusted.
 class Accounts {
+  struct Account;
+
  public:
   // One session's share. It is given back when the session ends.
   class Share {
    public:
-    Share(Accounts& accounts, const Application& application, std::uint64_t inviteLimit) : accounts_(accounts) {
-      if (inviteLimit != 0) limits_[application.name] = inviteLimit;
-      if (application.nodeMemory != 0)
-        limits_[application.name + "/" + std::to_string(application.node)] = application.nodeMemory;
-    }
+    static constexpr std::size_t kMaxHolds = 65536;
+
+    Share(Accounts& accounts, const Application& application, const worker::Limits& ofInvite);
     Share(const Share&) = delete;
-    ~Share() { charge(-used_); }
+    ~Share() { clear(); }
 
-    // The tightest of its limits; 0 if it has none.
-    std::uint64_t limit() const {
-      std::uint64_t least = 0;
-      for (const auto& [account, limit] : limits_) least = least == 0 ? limit : std::min(least, limit);
-      return least;
-    }
+    // The tightest of each.
+    const worker::Limits& limits() const { return limits_; }
 
-    // A worker cannot give back more than it took.
-    worker::Balance charge(std::int64_t bytes) {
-      const std::lock_guard lock(accounts_.mutex_);
-      bytes = std::max(bytes, -used_);
-      if (limits_.empty() || (bytes > 0 && static_cast<std::uint64_t>(bytes) > available()))
-        return {false, available()};
-      used_ += bytes;
-      for (const auto& [account, limit] : limits_) {
-        accounts_.used_[account] += bytes;
-        if (accounts_.used_[account] == 0) accounts_.used_.erase(account);
-      }
-      return {true, available()};
-    }
+    worker::Balance charge(const worker::Charge& charge);
+
+    // GPU memory that the worker was seen to have, and has not asked for. It counts until the next call.
+    void setUnreported(std::int64_t bytes);
+
+    // The most GPU memory that the worker has owned up to since the last call.
+    std::int64_t takePeak();
+
+    void clear();
 
    private:
-    std::uint64_t available() const {
-      std::uint64_t least = INT64_MAX / 2;
-      for (const auto& [account, limit] : limits_) {
-        const auto used = accounts_.used_.find(account);
-        least = std::min(least, limit - std::min(limit, used == accounts_.used_.end() ? 0 : used->second));
-      }
-      return least;
-    }
+    struct Line {
+      std::shared_ptr<Account> account;
+      worker::Limits limits;
+    };
+
+    std::int64_t available(worker::Resource resource) const;
+    void add(worker::Resource resource, std::int64_t amount);
+    bool hold(const worker::Claim& claim, bool regardless);
+    void release(const worker::Claim& claim);
+    bool apply(const worker::Charge& charge);
 
     Accounts& accounts_;
-    std::map<std::string, std::uint64_t> limits_;
-    std::int64_t used_ = 0;
+    std::vector<Line> lines_;
+    worker::Limits limits_{};
+    std::array<std::int64_t, worker::kResourceCount> own_{};
+    std::multiset<worker::Claim> holds_;
+    std::int64_t held_ = 0, unreported_ = 0, peak_ = 0;
   };
 
  private:
-  std::mutex mutex_;
-  std::map<std::string, std::uint64_t> used_;
+  struct Account {
+    std::array<std::int64_t, worker::kResourceCount> used{};
+    std::map<worker::Claim, std::size_t> holders;  // Memory that several processes hold counts once.
+  };
+
+  std::shared_ptr<Account> open(const std::string& name);
+
+  std::mutex mutex_;  // Guards all accounts and shares.
+  std::map<std::string, std::weak_ptr<Account>> accounts_;
 };
 
 }  // namespace fargpu::listener

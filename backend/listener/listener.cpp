@@ -11,6 +11,7 @@
 
 #include "backend/listener/link_probe.h"
 #include "backend/worker/visible_gpus.h"
+#include "transport/auth/hmac.h"
 #include "transport/base/local_socket.h"
 #include "transport/base/log.h"
 
@@ -20,7 +21,25 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::size_t kMaxStrangers = 1024, kMaxEndings = 4096;
-constexpr std::ptrdiff_t kMaxSessionsForName = worker::kMaxSessionsForName;
+
+// Workers count programs, but only once CUDA starts. Each may have a session for NVML too, and so may a few monitors.
+std::size_t mostSessionsFor(const Grant& grant) {
+  constexpr std::size_t kMonitors = 8;
+  return std::min(grant.sessions != 0 ? 2 * std::size_t{grant.sessions} + kMonitors : SIZE_MAX,
+                  worker::kMaxSessionsForName);
+}
+
+// Returns the first entry that names none of `among`.
+Result<worker::Gpus, std::string> chooseGpus(const worker::Gpus& among, const std::vector<std::string>& entries) {
+  if (entries.empty()) return among;
+  worker::Gpus chosen;
+  for (const std::string& entry : entries) {
+    const worker::Gpu* gpu = worker::findGpu(among, entry);
+    if (gpu == nullptr) return entry;
+    if (worker::findGpu(chosen, gpu->uuid.data()) == nullptr) chosen.list[chosen.count++] = *gpu;
+  }
+  return chosen;
+}
 
 // Reads no further, as what follows may be a worker's. Empty if nothing was sent, as by the lanes of a client that gave
 // up.
@@ -66,6 +85,11 @@ class Listener::Stranger {
   bool left_ = false;
 };
 
+Listener::Listener(Settings settings, HostKey key, Fd socket)
+    : settings_(std::move(settings)), key_(std::move(key)), socket_(std::move(socket)), caches_(settings_.caches) {
+  fillRandom(sharingSeed_);
+}
+
 // Starting a worker is most of a session's start-up, so one is kept waiting.
 void Listener::keepHouse() {
   for (;;) {
@@ -95,6 +119,7 @@ void Listener::drain() {
 
 void Listener::run() {
   std::thread([this] { keepHouse(); }).detach();
+  std::thread([this] { auditWorkers(); }).detach();
   for (;;) {
     Fd socket(::accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC));
     try {
@@ -158,18 +183,15 @@ Result<Grant> Listener::authenticate(const Application& application) const {
   return *grant;
 }
 
-Result<worker::Gpus> Listener::grantedGpus(const Grant& grant) const {
-  if (grant.gpus.empty()) return settings_.gpus;
-  worker::Gpus granted;
-  std::vector<const worker::Gpu*> seen;
-  for (const std::string& entry : grant.gpus) {
-    const worker::Gpu* gpu = worker::findGpu(settings_.gpus, entry);
-    if (gpu == nullptr) return Error{"the invite grants GPU " + entry + ", which the host does not have; make it anew"};
-    if (std::find(seen.begin(), seen.end(), gpu) != seen.end()) continue;
-    seen.push_back(gpu);
-    granted.list[granted.count++] = *gpu;
-  }
-  return granted;
+Result<worker::Gpus> Listener::grantedGpus(const Grant& grant, const Application& application) const {
+  const auto granted = chooseGpus(settings_.gpus, grant.gpus);
+  if (!granted)
+    return Error{"the invite grants GPU " + granted.error() + ", which the host does not have; make it anew"};
+  const auto narrowed = chooseGpus(*granted, application.nodeGpus);
+  if (narrowed) return *narrowed;
+  return Error{
+      fmt::format("the node asks for GPU {}, which is not among the {} that the invite grants; mend its --gpus",
+                  printable(narrowed.error().substr(0, 64)), granted->count)};
 }
 
 Status Listener::admit(Fd socket, Stranger& stranger) {
@@ -187,7 +209,7 @@ Status Listener::admit(Fd socket, Stranger& stranger) {
   if (const Status near = checkVersions(preamble.version, kProtocolVersion); !near)
     return refuse(*stream, near.error());
   const Result<Grant> grant = authenticate(application);
-  const Result<worker::Gpus> gpus = grant ? grantedGpus(*grant) : grant.error();
+  const Result<worker::Gpus> gpus = grant ? grantedGpus(*grant, application) : grant.error();
   if (!gpus) return refuse(*stream, gpus.error());
   stranger.leave();
 
@@ -195,7 +217,8 @@ Status Listener::admit(Fd socket, Stranger& stranger) {
                       .memory = grant->memory,
                       .lease = settings_.lease,
                       .release = settings_.release,
-                      .cudaVersion = settings_.gpus.cudaVersion};
+                      .cudaVersion = settings_.gpus.cudaVersion,
+                      .narrowsGpus = true};
   FARGPU_TRY(deriveSession(*stream, admission));
   if (application.asksAbout) admission.refusal = whyOver(application.name, *application.asksAbout);
   for (unsigned i = 0; i < gpus->count; ++i) admission.gpus.emplace_back(gpus->list[i].name.data());
@@ -207,11 +230,12 @@ Status Listener::admit(Fd socket, Stranger& stranger) {
 }
 
 // With `mutex_` held.
-Result<WorkerProcess> Listener::takeWorker(const std::string& name) {
+Result<WorkerProcess> Listener::takeWorker(const std::string& name, const Grant& grant) {
   if (draining_) return Error{"it is about to stop, and starts no new sessions; try again when it is back"};
   const auto same = [&](const auto& each) { return each.second.name == name; };
-  if (std::count_if(sessions_.begin(), sessions_.end(), same) >= kMaxSessionsForName) {
-    return Error{fmt::format("this invite already has {} sessions; end some programs", kMaxSessionsForName)};
+  if (const std::size_t count = std::count_if(sessions_.begin(), sessions_.end(), same);
+      count >= mostSessionsFor(grant)) {
+    return Error{fmt::format("this invite already has {} sessions, NVML's among them; end some programs", count)};
   }
   std::optional<WorkerProcess> spare = std::move(spare_);
   spare_.reset();
@@ -221,13 +245,14 @@ Result<WorkerProcess> Listener::takeWorker(const std::string& name) {
 
 Status Listener::runSession(std::unique_ptr<Stream> stream, const Application& application, const Grant& grant,
                             const worker::Gpus& gpus, const Admission& admission) {
-  Accounts::Share share(accounts_, application, grant.memory);
+  Accounts::Share share(accounts_, application, {grant.memory, grant.pinned, grant.sessions});
   const auto sharedMemory = sharedMemory_.of(grant.tenant());  // It must outlast the worker.
   FARGPU_LET(usageMemory, sealedMemory("fargpu-usage", sizeof(worker::Usage)));
   FARGPU_LET(usage, Mapping::shared(usageMemory.get(), sizeof(worker::Usage)));
 
   std::unique_lock lock(mutex_);
-  Result<WorkerProcess> process = takeWorker(application.name);
+  Result<WorkerProcess> process = takeWorker(application.name, grant);
+  Session* session = nullptr;
   if (process) {
     const SessionState state{application.name,
                              peerAddress(stream->socket()).host,
@@ -235,13 +260,16 @@ Status Listener::runSession(std::unique_ptr<Stream> stream, const Application& a
                              application.caller.pid,
                              Clock::now(),
                              application.cleartext};
-    sessions_[admission.session] = {application.name,
-                                    process->lanes(),
-                                    application.caller,
-                                    reinterpret_cast<worker::Usage*>(usage.data()),
-                                    &*process,
-                                    &gpus,
-                                    state};
+    session = &sessions_[admission.session];
+    *session = {application.name,
+                process->lanes(),
+                application.caller,
+                reinterpret_cast<worker::Usage*>(usage.data()),
+                &*process,
+                &gpus,
+                state,
+                application.node,
+                &share};
     ++totals_[application.name].sessions;
   }
   sessionsChanged_.notify_all();
@@ -260,11 +288,13 @@ Status Listener::runSession(std::unique_ptr<Stream> stream, const Application& a
   });
 
   const Caches::Stores stores = caches_.storesFor(application.name, grant);
-  worker::Setup setup{admission.sessionKey, application.cleartext,  settings_.dropPrivileges, share.limit(), gpus,
+  worker::Setup setup{admission.sessionKey, application.cleartext,  settings_.dropPrivileges, share.limits(), gpus,
                       settings_.lease,      stores.data != nullptr, stores.modules != nullptr};
   settings_.home.native().copy(setup.home.data(), PATH_MAX - 1);
   grant.folderIn(settings_.home).native().copy(setup.folder.data(), PATH_MAX - 1);
   sharedMemory->native().copy(setup.sharedMemory.data(), PATH_MAX - 1);
+  // Each `fargpu run` with no host has a listener of its own, and their programs are all the user's.
+  if (settings_.dropPrivileges) setup.sharingKey = hmacSha256(sharingSeed_, grant.identity());
   std::vector<int> shared = {usageMemory.get()};
   for (const auto& store : {stores.data, stores.modules}) {
     if (store) shared.push_back(store->file());
@@ -275,42 +305,66 @@ Status Listener::runSession(std::unique_ptr<Stream> stream, const Application& a
 
   const pid_t pid = process->pid();
   log("{} started a session, in process {}", application.name, pid);
-  ending = supervise(*process, share, application);
+  ending = supervise(*process, *session, application);
   process->stop();
-  share.charge(INT64_MIN);
-  for (worker::GpuUsage& each : *reinterpret_cast<worker::Usage*>(usage.data())) each.contexts = 0;
+  lock.lock();
+  session->findings = {.ended = true};
+  share.clear();
+  for (worker::GpuUsage& each : *session->usage) each.contexts = 0;
+  lock.unlock();
   log("{}'s session in process {} {}", application.name, pid, ending);
   return Ok{};
 }
 
-worker::ClientProcesses Listener::listProcesses(const Application& asker, std::size_t gpu) {
+// Under a node's limit, only those that share it. Nodes may number a GPU differently.
+worker::ClientProcesses Listener::listProcesses(const Application& asker, const worker::Gpus& gpus, std::size_t gpu) {
   worker::ClientProcesses found;
+  if (gpu >= gpus.count) return found;
   const std::lock_guard lock(mutex_);
   for (const auto& [id, session] : sessions_) {
-    if (gpu >= worker::kMaxGpus || session.name != asker.name || (*session.usage)[gpu].contexts == 0) continue;
+    if (session.name != asker.name || (asker.nodeMemory != 0 && session.node != asker.node)) continue;
+    const worker::Gpu* same = worker::findGpu(*session.gpus, gpus.list[gpu].uuid.data());
+    if (same == nullptr) continue;
+    const worker::GpuUsage* used = &(*session.usage)[same - session.gpus->list.data()];
+    const auto hasContext = [](const worker::GpuUsage& each) { return each.contexts != 0; };
+    if (!hasContext(*used)) continue;
+    const bool first = std::none_of<const worker::GpuUsage*>(session.usage->data(), used, hasContext);
     const bool visible = session.caller.pidNamespace == asker.caller.pidNamespace;
-    found.list.at(found.count++) = {.pid = visible ? session.caller.pid : 0, .bytes = (*session.usage)[gpu].bytes};
+    found.list.at(found.count++) = {.pid = visible ? session.caller.pid : 0,
+                                    .bytes = used->bytes + (first ? session.findings.unreported : 0)};
   }
   return found;
 }
 
-// Keeps the worker's accounts until it ends, or its invite does. Returns which, in words.
-std::string Listener::supervise(WorkerProcess& process, Accounts::Share& share, const Application& application) {
+// Keeps the worker's accounts until it ends, or must be ended. Returns which, in words.
+std::string Listener::supervise(WorkerProcess& process, Session& session, const Application& application) {
+  const auto dismiss = [&](std::string_view why) {
+    why.copy(session.usage->farewell.data(), session.usage->farewell.size() - 1);
+    if (sendPacket(process.lanes(), bytesOf(worker::kInviteEnded))) awaitFd(process.ledger(), 0, 1s);
+  };
   for (auto nextCheck = Clock::now() + 1s;;) {
     if (Clock::now() >= nextCheck) {
       nextCheck = Clock::now() + 1s;
       // A record that cannot be read just now is no reason to end running work.
       if (settings_.findGrant(application.name) && !authenticate(application)) {
-        if (sendPacket(process.lanes(), bytesOf(worker::kInviteEnded))) awaitFd(process.ledger(), 0, 1s);
+        dismiss("the invite was revoked, or has expired");
         return "was ended with its invite";
+      }
+      std::unique_lock lock(mutex_);
+      const std::string verdict = session.findings.verdict;
+      lock.unlock();
+      if (!verdict.empty()) {
+        dismiss(verdict);
+        return "was ended, as " + verdict;
       }
     }
     if (!awaitFd(process.ledger(), POLLIN, 1s)) continue;
     worker::Charge charge;
     if (!receivePacket(process.ledger(), mutableBytesOf(charge), 0ms)) break;
-    const Status answered = charge.listGpu < 0
-                                ? sendPacket(process.ledger(), bytesOf(share.charge(charge.bytes)))
-                                : sendPacket(process.ledger(), bytesOf(listProcesses(application, charge.listGpu)));
+    const Status answered =
+        charge.kind == worker::Charge::Kind::kList
+            ? sendPacket(process.ledger(), bytesOf(listProcesses(application, *session.gpus, charge.key)))
+            : sendPacket(process.ledger(), bytesOf(session.share->charge(charge)));
     if (!answered) break;
   }
   const int status = process.stop();

@@ -6,8 +6,8 @@
 
 #include "backend/listener/accounts.h"
 #include "backend/listener/caches.h"
+#include "backend/listener/gpu_watch.h"
 #include "backend/listener/grant.h"
-#include "backend/listener/worker_process.h"
 #include "backend/sandbox/shared_memory.h"
 
 namespace fargpu::listener {
@@ -29,8 +29,7 @@ struct Settings {
 // Owns the host's port. Checks who connects, starts a worker for each session, and hands it the session's lanes.
 class Listener {
  public:
-  Listener(Settings settings, HostKey key, Fd socket)
-      : settings_(std::move(settings)), key_(std::move(key)), socket_(std::move(socket)), caches_(settings_.caches) {}
+  Listener(Settings settings, HostKey key, Fd socket);
 
   // Its threads use this object until the process ends.
   [[noreturn]] void run();
@@ -43,14 +42,25 @@ class Listener {
 
  private:
   class Stranger;
+  // What NVML has shown of a worker. The counts are of readings in a row.
+  struct Findings {
+    std::int64_t unreported = 0, lastUnreported = 0;
+    int over = 0, unlisted = 0;
+    std::string verdict;  // Why it must end; empty if it need not.
+    bool ended = false;
+  };
+
   struct Session {
     std::string name;
     int lanes = -1;
     Caller caller;
-    const worker::Usage* usage = nullptr;
+    worker::Usage* usage = nullptr;
     const WorkerProcess* process = nullptr;
     const worker::Gpus* gpus = nullptr;
     SessionState state;  // The part that never changes.
+    std::uint64_t node = 0;
+    Accounts::Share* share = nullptr;
+    Findings findings;
   };
 
   struct Ending {
@@ -59,21 +69,27 @@ class Listener {
   };
 
   [[noreturn]] void keepHouse();
-  Result<WorkerProcess> takeWorker(const std::string& name);
+  Result<WorkerProcess> takeWorker(const std::string& name, const Grant& grant);
   std::string whyOver(const std::string& name, const SessionId& session);
   void serve(Fd socket, Stranger& stranger);
   Status admit(Fd socket, Stranger& stranger);
   void passLane(const Preamble& preamble, int socket);
   Result<Grant> authenticate(const Application& application) const;
-  Result<worker::Gpus> grantedGpus(const Grant& grant) const;
+  Result<worker::Gpus> grantedGpus(const Grant& grant, const Application& application) const;
   Status runSession(std::unique_ptr<Stream> stream, const Application& application, const Grant& grant,
                     const worker::Gpus& gpus, const Admission& admission);
-  std::string supervise(WorkerProcess& process, Accounts::Share& share, const Application& application);
-  worker::ClientProcesses listProcesses(const Application& asker, std::size_t gpu);
+  std::string supervise(WorkerProcess& process, Session& session, const Application& application);
+  worker::ClientProcesses listProcesses(const Application& asker, const worker::Gpus& gpus, std::size_t gpu);
+
+  [[noreturn]] void auditWorkers();
+  bool needsAudit(const Session& session) const;
+  static void audit(Session& session, const GpuWatch::Holdings& holdings);
+  void judgeExcess();
 
   const Settings settings_;
   const HostKey key_;
   const Fd socket_;
+  Secret sharingSeed_{};
   Accounts accounts_;
   Caches caches_;
   sandbox::SharedMemoryFolders sharedMemory_;

@@ -60,7 +60,8 @@ int WorkerProcess::stop() {
 Result<worker::Gpus> probeDriver(const std::string& program, const std::string& driver) {
   FARGPU_LET(probe, WorkerProcess::start(program, "probe", driver));
   const auto report = std::make_unique<worker::ProbeReport>();
-  if (!receivePacket(probe.ledger(), mutableBytesOf(*report), std::chrono::minutes(2))) {
+  if (!sendPacket(probe.ledger(), bytesOf(report->gpus)) ||
+      !receivePacket(probe.ledger(), mutableBytesOf(*report), std::chrono::minutes(2))) {
     return Error{driver + " crashed or hung while starting"};
   }
   if (report->problem[0] != '\0') return Error{report->problem.data()};

@@ -5,7 +5,16 @@ namespace {
 
 using Header = wire::RequestHeader;
 
-enum class Resource : std::uint8_t { kSession, kContext, kBarriers, kUrgent, kLane, kBlockingStreams, kStream, kEvent };
+enum class Contested : std::uint8_t {
+  kSession,
+  kContext,
+  kBarriers,
+  kUrgent,
+  kLane,
+  kBlockingStreams,
+  kStream,
+  kEvent
+};
 
 struct Use {
   std::uint64_t resource;
@@ -15,25 +24,25 @@ struct Use {
 
 template <typename Visit>
 void forEachUse(const Header& request, Visit visit) {
-  const auto key = [](Resource kind, wire::Id id = 0) { return std::uint64_t{id} << 8 | static_cast<unsigned>(kind); };
+  const auto key = [](Contested kind, wire::Id id = 0) { return std::uint64_t{id} << 8 | static_cast<unsigned>(kind); };
   const bool holds = !request.has(Header::kWaited) || request.has(Header::kKeepsOrder);
   if (request.has(Header::kUrgent) && wire::laneFor(request.payloadBytes) == kControlLane) {
-    visit(Use{key(Resource::kUrgent), true, holds});
+    visit(Use{key(Contested::kUrgent), true, holds});
     return;
   }
-  visit(Use{key(Resource::kUrgent), true, false});
-  visit(Use{key(Resource::kSession), request.has(Header::kEveryContext), holds});
-  visit(Use{key(Resource::kContext, request.context), request.has(Header::kBarrier), holds});
+  visit(Use{key(Contested::kUrgent), true, false});
+  visit(Use{key(Contested::kSession), request.has(Header::kEveryContext), holds});
+  visit(Use{key(Contested::kContext, request.context), request.has(Header::kBarrier), holds});
   // Every request follows every barrier, since one context may use memory that another is filling.
-  visit(Use{key(Resource::kBarriers), true, false});
-  if (request.has(Header::kBarrier)) visit(Use{key(Resource::kBarriers), false, holds});
-  if (wire::laneFor(request.payloadBytes) == kBulkLane) visit(Use{key(Resource::kLane), true, true});
+  visit(Use{key(Contested::kBarriers), true, false});
+  if (request.has(Header::kBarrier)) visit(Use{key(Contested::kBarriers), false, holds});
+  if (wire::laneFor(request.payloadBytes) == kBulkLane) visit(Use{key(Contested::kLane), true, true});
   if (request.has(Header::kBlockingStream)) {
-    visit(Use{key(Resource::kBlockingStreams, request.context), request.stream == 0, holds});
+    visit(Use{key(Contested::kBlockingStreams, request.context), request.stream == 0, holds});
   }
-  if (request.stream != 0) visit(Use{key(Resource::kStream, request.stream), true, holds});
+  if (request.stream != 0) visit(Use{key(Contested::kStream, request.stream), true, holds});
   for (const wire::Id event : request.events) {
-    if (event != 0) visit(Use{key(Resource::kEvent, event), request.has(Header::kChangesEvent), holds});
+    if (event != 0) visit(Use{key(Contested::kEvent, event), request.has(Header::kChangesEvent), holds});
   }
 }
 

@@ -54,7 +54,11 @@ CuResult<Completions::Watch> Completions::reserve(const wire::RequestHeader& req
   const std::lock_guard lock(mutex_);
   Staging& staging = staging_[request.context];
   if (staging.memory == nullptr && size > 0) {
-    if (driver_.cuMemHostAlloc(&staging.memory, kStagingBytes, 0) != CUDA_SUCCESS) return kNoStaging;
+    const auto isFree = [](const auto& each) { return each.second.counted && each.second.counted->amount() == 0; };
+    const bool further = std::any_of(staging_.begin(), staging_.end(), isFree);  // Like contexts, the first is free.
+    std::shared_ptr<Counted> counted = Counted::take(quota_, kPinnedMemory, further ? kStagingBytes : 0);
+    if (!counted || driver_.cuMemHostAlloc(&staging.memory, kStagingBytes, 0) != CUDA_SUCCESS) return kNoStaging;
+    staging.counted = std::move(counted);
     staging.space.give(reinterpret_cast<std::uint64_t>(staging.memory), kStagingBytes);
   }
   if (staging.spareEvents.empty()) {

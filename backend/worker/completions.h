@@ -15,8 +15,8 @@ namespace fargpu::worker {
 // It polls events, because host functions run one at a time and are skipped after a fault.
 class Completions {
  public:
-  Completions(const Driver& driver, Outbox& outbox, DeviceOutput& output, Gates& gates, Mirrors& mirrors)
-      : driver_(driver), outbox_(outbox), output_(output), gates_(gates), mirrors_(mirrors) {}
+  Completions(const Driver& driver, Outbox& outbox, DeviceOutput& output, Gates& gates, Mirrors& mirrors, Quota& quota)
+      : driver_(driver), outbox_(outbox), output_(output), gates_(gates), mirrors_(mirrors), quota_(quota) {}
 
   CUresult record(const wire::RequestHeader& request, wire::Record::Reader in, CUevent event, CUstream stream);
 
@@ -68,6 +68,7 @@ class Completions {
   };
   struct Staging {
     void* memory = nullptr;
+    std::shared_ptr<Counted> counted;
     RangeAllocator space;
     std::vector<CUevent> spareEvents;
     std::size_t copies = 0;
@@ -90,6 +91,7 @@ class Completions {
   DeviceOutput& output_;
   Gates& gates_;
   Mirrors& mirrors_;
+  Quota& quota_;
   std::atomic<std::size_t> watching_ = 0;
   std::atomic<std::uint64_t> bulkPosition_ = 0;
 

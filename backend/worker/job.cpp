@@ -1,5 +1,7 @@
 #include "backend/worker/job.h"
 
+#include <fmt/core.h>
+
 #include "backend/worker/handlers.h"
 
 namespace fargpu::worker {
@@ -28,6 +30,7 @@ void Job::run(Session& session, Bytes frame) {
   const CUresult result = job.dispatch();
   while (!job.nextPayload().empty()) {  // Whatever happened, the next request's bytes must come next.
   }
+  if (job.header_.has(Flags::kWaited)) session.reserves.tryRecount();  // A wait or a trim may have shrunk them.
   job.answer(result);
 }
 
@@ -122,7 +125,10 @@ CUresult Job::bind(wire::Id id, Object object, wire::Id parent) {
 
 wire::Id Job::adopt(Object object, wire::Id named, bool fresh) {
   const wire::Id context = ownersHeader().context;
-  if (fresh) object.kept = std::move(kept_);
+  if (fresh) {
+    object.kept = std::move(kept_);
+    object.counted = std::move(counted_);
+  }
   const std::lock_guard lock(session_.mutex);
   return session_.objects.adopt(std::move(object), context, named, fresh);
 }
@@ -132,47 +138,60 @@ void Job::forget(wire::Id id) {
   const std::optional<Object> found = object(id);
   if (!found) return;
   if (found->kind == kEvent) session_.completions.forgetEvent(id);
+  if (found->kind == kPool) session_.reserves.forget(static_cast<CUmemoryPool>(found->handle));
   kept_ = found->kept;
+  counted_ = found->counted;
   const std::lock_guard lock(session_.mutex);
-  if (found->kind == kContext) --session_.usageByOrdinal.at(found->device)->contexts;
   session_.objects.erase(id);
   if (found->kind != kContext && found->kind != kModule && found->kind != kLibrary) return;
   session_.memory.eraseIf([&](const auto& range) { return range.value.context == id || range.value.owner == id; });
 }
 
-CuResult<std::shared_ptr<Counted>> Job::count(std::uint64_t bytes, std::optional<CUdevice> device) const {
-  if (bytes > 0) FARGPU_CHECK(recountGraphMemory());
-  std::unique_lock lock(session_.mutex);
+CUresult Job::checkRoomForHandle() const {
+  if (const std::lock_guard lock(session_.mutex); session_.objects.size() < kMaxHandles) return CUDA_SUCCESS;
+  return session_.refuse(CUDA_ERROR_OUT_OF_MEMORY,
+                         fmt::format("a program may have {} handles at once; destroy the events, streams and graphs "
+                                     "that it has done with",
+                                     kMaxHandles));
+}
+
+CuResult<Overheads*> Job::gpu(std::optional<CUdevice> device) const {
+  const std::lock_guard lock(session_.mutex);
   const Object* context = session_.objects.find(header_.context);
   if (!device && context == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
   const auto ordinal = static_cast<std::size_t>(device ? *device : context->device);
-  if (ordinal >= session_.usageByOrdinal.size()) return CUDA_ERROR_INVALID_DEVICE;
-  GpuUsage& usage = *session_.usageByOrdinal[ordinal];
-  lock.unlock();
-  if (std::shared_ptr<Counted> counted = Counted::take(session_.quota, usage, bytes)) return counted;
+  if (ordinal >= session_.gpus.size()) return CUDA_ERROR_INVALID_DEVICE;
+  return &session_.gpus[ordinal];
+}
+
+CuResult<std::shared_ptr<Counted>> Job::count(std::uint64_t bytes, std::optional<CUdevice> device) const {
+  FARGPU_LET(where, gpu(device));
+  const auto counted = std::make_shared<Counted>(session_.quota, kGpuMemory, &where->usage);
+  if (counted->resize(bytes) || (session_.reserves.makeRoom(bytes) && counted->resize(bytes))) return counted;
   return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-CUresult Job::recountGraphMemory() const {
-  if (!session_.graphsAllocate) return CUDA_SUCCESS;
-  const std::lock_guard lock(session_.countingGraphs);
-  session_.graphMemory.resize(session_.usageByOrdinal.size());
-  for (std::size_t device = 0; device < session_.graphMemory.size(); ++device) {
-    auto& [counted, count] = session_.graphMemory[device];
-    cuuint64_t bytes = 0;
-    driver().cuDeviceGetGraphMemAttribute(static_cast<CUdevice>(device), CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT,
-                                          &bytes);
-    if (bytes == counted) continue;
-    count = nullptr;
-    count = Counted::take(session_.quota, *session_.usageByOrdinal[device], bytes);
-    counted = count ? bytes : 0;
-    if (!count) return CUDA_ERROR_OUT_OF_MEMORY;
-  }
-  return CUDA_SUCCESS;
+CUresult Job::countStack(wire::ObjectKind kind, void* handle) const {
+  const std::optional<Object> context = session_.quota.limited() ? object(header_.context) : std::nullopt;
+  if (!context) return CUDA_SUCCESS;
+  constexpr auto kFrame = CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES;
+  int bytes = 0;  // If it cannot be had, the launch will say why.
+  kind == wire::ObjectKind::kKernel
+      ? driver().cuKernelGetAttribute(&bytes, kFrame, static_cast<CUkernel>(handle), context->device)
+      : driver().cuFuncGetAttribute(&bytes, kFrame, static_cast<CUfunction>(handle));
+  FARGPU_LET(where, gpu());
+  return where->needStack(ownersHeader().context, bytes) ? CUDA_SUCCESS : refuseOverLimit("a kernel's stacks");
+}
+
+CUresult Job::refuseOverLimit(std::string_view what) const {
+  if (!session_.quota.limited()) return CUDA_ERROR_OUT_OF_MEMORY;
+  return session_.refuse(CUDA_ERROR_OUT_OF_MEMORY,
+                         fmt::format("the limit of {} MiB of GPU memory leaves no room for {}; free some, or ask for a "
+                                     "larger limit",
+                                     session_.quota.limit(kGpuMemory) / kMiB, what));
 }
 
 void Job::addMemory(std::uint64_t address, std::uint64_t size, Allocation allocation) const {
-  if (allocation.kind == Allocation::Kind::kGraph) session_.graphsAllocate = true;
   const std::lock_guard lock(session_.mutex);
   if (size != 0) session_.memory.insert(address, size, std::move(allocation));
 }

@@ -102,10 +102,23 @@ class Job {
 
   // For the next fresh object that is adopted.
   void keep(std::shared_ptr<void> kept) { kept_ = std::move(kept); }
+  void keepCounted(std::shared_ptr<Counted> counted) { counted_ = std::move(counted); }
 
-  // Counts memory on `device`, or on the context's.
+  // Before the driver is asked to make one.
+  CUresult checkRoomForHandle() const;
+
+  // `device`, or else the context's.
+  CuResult<Overheads*> gpu(std::optional<CUdevice> device = std::nullopt) const;
+
+  // Counts a block of memory there.
   CuResult<std::shared_ptr<Counted>> count(std::uint64_t bytes, std::optional<CUdevice> device = std::nullopt) const;
-  CUresult recountGraphMemory() const;
+
+  // Counts the stacks that the driver will enlarge for this function or kernel.
+  CUresult countStack(wire::ObjectKind kind, void* handle) const;
+
+  // Refuses something whose need of memory a program would not suspect.
+  CUresult refuseOverLimit(std::string_view what) const;
+
   void addMemory(std::uint64_t address, std::uint64_t size, Allocation allocation) const;
 
   // The reply is to wait behind the bulk bytes sent so far.
@@ -194,7 +207,8 @@ class Job {
   Bytes body_, inlinePayload_;
   std::size_t bulkLeft_ = 0, bulkLent_ = 0;
   std::uint64_t bulkPosition_ = 0;
-  std::shared_ptr<void> kept_;  // Also that of a released object, until the driver has destroyed it.
+  std::shared_ptr<void> kept_;        // Also that of a released object, until the driver has destroyed it.
+  std::shared_ptr<Counted> counted_;  // Likewise.
   std::vector<capnp::word> largeScratch_;
   std::optional<wire::Decoder> decoder_;
   std::optional<wire::Encoder> encoder_;

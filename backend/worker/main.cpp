@@ -1,6 +1,8 @@
 #include <fmt/core.h>
 #include <sys/prctl.h>
 
+#include <csignal>
+
 #include "backend/sandbox/sandbox.h"
 #include "backend/worker/lanes.h"
 #include "backend/worker/scheduler.h"
@@ -49,7 +51,7 @@ Error serveSession(const std::string& driverPath) {
 
   Session session(driver, nvml, setup, *reinterpret_cast<Usage*>(usage.data()), endpoint);
   Scheduler scheduler(session, control);
-  std::thread([&] { lanes.accept([&] { scheduler.end("the invite was revoked, or has expired"); }); }).detach();
+  std::thread([&] { lanes.accept([&] { scheduler.end(session.usage.farewell.data()); }); }).detach();
   std::thread([&] {
     Error problem = bulk.run();
     while (awaitsConnection(bulk)) problem = bulk.run();
@@ -70,8 +72,22 @@ CUresult listGpus(const Driver& driver, Gpus& gpus) {
     name.copy(gpu.name.data(), gpu.name.size() - 1);
     uuidText(bytesOf(uuid)).copy(gpu.uuid.data(), gpu.uuid.size() - 1);
     driver.cuDeviceGetPCIBusId(gpu.busId.data(), static_cast<int>(gpu.busId.size()) - 1, device);
+    int processors = 0, threads = 0;
+    driver.cuDeviceGetAttribute(&processors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
+    driver.cuDeviceGetAttribute(&threads, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, device);
+    gpu.residentThreads = static_cast<std::uint64_t>(processors) * threads;
   }
   return count > 0 ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+}
+
+// Until the listener has no more questions.
+int reportProcesses(const std::string& driverPath, Gpus& gpus) {
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);  // NVML may hang.
+  Nvml nvml(driverPath);
+  while (sendPacket(kLedgerFd, bytesOf(*nvml.listProcesses(gpus))) &&
+         receivePacket(kLedgerFd, mutableBytesOf(gpus), kForever)) {
+  }
+  return 0;
 }
 
 }  // namespace
@@ -84,6 +100,8 @@ void runWorker(const std::string& driverPath) {
 
 int runProbe(const std::string& driverPath) {
   const auto report = std::make_unique<ProbeReport>();
+  if (!receivePacket(kLedgerFd, mutableBytesOf(report->gpus), kForever)) return 1;
+  if (report->gpus.count != 0) return reportProcesses(driverPath, report->gpus);
   const Result<Driver> driver = Driver::load(driverPath);
   const CUresult result = driver ? listGpus(*driver, report->gpus) : CUDA_SUCCESS;
   const std::string problem = !driver                  ? driver.error().message

@@ -1,5 +1,7 @@
 #include "backend/worker/mirrors.h"
 
+#include "backend/worker/bounds.h"
+
 namespace fargpu::worker {
 namespace {
 
@@ -102,15 +104,17 @@ CUresult Mirrors::add(wire::Span span, Mirror mirror) {
 }
 
 // A managed block that device memory cannot hold lies in host memory, as CUDA's own would.
-CUresult Mirrors::create(bool managed, wire::Span span, CUcontext context, CUdevice device) {
+CUresult Mirrors::create(bool managed, wire::Span span, CUcontext context, CUdevice device,
+                         const std::function<CuResult<std::shared_ptr<Counted>>(std::uint64_t)>& countPinned) {
   const std::lock_guard creating(creating_);
   const wire::Span taken = granulesOf(span);
   std::unique_lock lock(mutex_);
   if (mirrors_.overlaps(taken.address, taken.size)) return CUDA_ERROR_ALREADY_MAPPED;
   lock.unlock();
   const bool onDevice = managed && span == taken && mapOnDevice(span, context, device) == CUDA_SUCCESS;
+  FARGPU_LET(pinned, countPinned(onDevice ? 0 : pagesOf(span).size));
   if (!onDevice) FARGPU_CHECK(mapOnHost(span));
-  return add(span, {managed ? Kind::MANAGED : Kind::PINNED, onDevice, context});
+  return add(span, {managed ? Kind::MANAGED : Kind::PINNED, onDevice, context, pinned});
 }
 
 CUresult Mirrors::createVariable(wire::Span span) {
@@ -177,21 +181,25 @@ CUresult Mirrors::apply(Bytes patch) {
   return CUDA_SUCCESS;
 }
 
-void Mirrors::hold(std::uint32_t id, Bytes spans) {
+bool Mirrors::hold(std::uint32_t id, Bytes spans) {
   const std::lock_guard lock(mutex_);
+  if (spansHeld_ + spans.size() / sizeof(wire::Span) > kMaxHeldSpans) return false;
   for (; spans.size() >= sizeof(wire::Span); spans = spans.subspan(sizeof(wire::Span))) {
     const auto span = loadAt<wire::Span>(spans.data());
     if (span.size == 0 || mirrors_.find(span.address, span.size) == nullptr) continue;
     holds_[id].push_back(span);
     held_.add(span);
+    ++spansHeld_;
   }
   holding_ = !held_.empty();
+  return true;
 }
 
 void Mirrors::endHold(std::uint32_t id) {
   const std::lock_guard lock(mutex_);
   if (const auto ended = holds_.extract(id)) {
     for (const wire::Span span : ended.mapped()) held_.remove(span);
+    spansHeld_ -= ended.mapped().size();
   }
   holding_ = !held_.empty();
 }

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <functional>
+
 #include "backend/worker/device_mover.h"
 #include "backend/worker/outbox.h"
+#include "backend/worker/quota.h"
 #include "transport/base/range_map.h"
 #include "transport/wire/messages.h"
 
@@ -17,8 +20,9 @@ class Mirrors {
 
   Mirrors(const Driver& driver, Outbox& outbox) : driver_(driver), outbox_(outbox) {}
 
-  // In the current context. The span is a free part of the window.
-  CUresult create(bool managed, wire::Span span, CUcontext context, CUdevice device);
+  // In the current context. The span is a free part of the window. `countPinned` is asked before any is pinned.
+  CUresult create(bool managed, wire::Span span, CUcontext context, CUdevice device,
+                  const std::function<CuResult<std::shared_ptr<Counted>>(std::uint64_t)>& countPinned);
 
   // For real managed memory, which WSL2 forbids the CPU to touch while kernels run. So it is reached through a context,
   // and directly only when there is none.
@@ -30,7 +34,8 @@ class Mirrors {
 
   CUresult apply(Bytes patch);
 
-  void hold(std::uint32_t id, Bytes spans);
+  // False if too many spans are held.
+  bool hold(std::uint32_t id, Bytes spans);
   void endHold(std::uint32_t id);
   bool holding() const { return holding_; }
 
@@ -47,6 +52,7 @@ class Mirrors {
     Kind kind{};
     bool onDevice = false;
     CUcontext context = nullptr;
+    std::shared_ptr<Counted> pinned;
     std::shared_ptr<Mapping> twin;
   };
   using Range = RangeMap<Mirror>::Range;
@@ -74,6 +80,7 @@ class Mirrors {
   std::map<CUcontext, DeviceMover> movers_;
   std::map<std::uint32_t, std::vector<wire::Span>> holds_;
   wire::HeldSpans held_;
+  std::size_t spansHeld_ = 0;
 };
 
 }  // namespace fargpu::worker

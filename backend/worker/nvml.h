@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <mutex>
 #include <string>
 #include <vector>
@@ -24,6 +25,9 @@ class Nvml {
 
   // In the order granted, which is also CUDA's.
   std::span<const nvmlDevice_t> devices() const { return started_ ? devices_ : std::span<const nvmlDevice_t>(); }
+
+  // For the listener. Starts NVML if need be.
+  std::unique_ptr<ProcessReport> listProcesses(const Gpus& gpus);
 
  private:
   nvmlReturn_t open(const Gpus& granted);

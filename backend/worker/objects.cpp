@@ -5,12 +5,14 @@ namespace fargpu::worker {
 bool Objects::insert(wire::Id id, Object object, wire::ObjectTable<Object>::Parents parents) {
   const std::pair key{object.kind, object.handle};
   if (!table_.insert(id, std::move(object), parents)) return false;
+  ++size_;
   if (key.first != wire::ObjectKind::kStream) byHandle_[key] = id;  // The driver never hands a stream back.
   return true;
 }
 
 void Objects::erase(wire::Id id) {
   table_.erase(id, [&](wire::Id gone, const Object& object) {
+    --size_;
     const auto found = byHandle_.find({object.kind, object.handle});
     if (found != byHandle_.end() && found->second == gone) byHandle_.erase(found);
   });

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "backend/worker/setup.h"
+#include "backend/worker/quota.h"
 #include "transport/wire/cuda_api.h"
 #include "transport/wire/object_table.h"
 
@@ -24,9 +24,11 @@ struct Object {
   bool primary = false;
   wire::Id base = 0;                     // For a green context: the primary one, which owns all but its streams.
   std::shared_ptr<const Layout> layout;  // For a function or kernel.
-  std::shared_ptr<void> kept;            // What must last as long as it does: an image, options, a charge.
-  std::shared_ptr<void> offer;           // Its descriptor, once exported.
-  int references = 1;                    // For an allocation: the program's, and its mappings.
+  std::shared_ptr<void> kept;            // What must last as long as it does: an image, or options.
+  std::shared_ptr<Counted> counted;
+  std::uint64_t prepaid = 0;    // For a module or library: how much of that no variable accounts for yet.
+  std::shared_ptr<void> offer;  // Once it has been exported.
+  int references = 1;           // For an allocation: the program's, and its mappings.
 };
 
 // A session's objects, by id and by the driver's handle. Not thread-safe.
@@ -37,6 +39,8 @@ class Objects {
   void erase(wire::Id id);
   void giveTo(wire::Id id, wire::Id owner) { table_.giveTo(id, owner); }
 
+  std::size_t size() const { return size_; }
+
   // 0 if it has none.
   wire::Id idOf(wire::ObjectKind kind, void* handle) const;
 
@@ -46,6 +50,7 @@ class Objects {
  private:
   wire::ObjectTable<Object> table_;
   std::map<std::pair<wire::ObjectKind, void*>, wire::Id> byHandle_;
+  std::size_t size_ = 0;
   wire::Id lastId_ = wire::kFirstWorkerId;
 };
 

@@ -4,76 +4,62 @@
 #include <mutex>
 
 #include "backend/worker/setup.h"
-#include "transport/base/local_socket.h"
 
 namespace fargpu::worker {
 
 // The worker's line to the listener's accounts. They are kept there since all of a client's processes share a limit.
 class Quota {
  public:
-  explicit Quota(std::uint64_t limit) : limit_(limit) {}
+  explicit Quota(const Limits& limits) : limits_(limits) {}
 
-  bool take(std::uint64_t bytes) {
-    return limit_ == 0 || (bytes <= limit_ && charge(static_cast<std::int64_t>(bytes)).granted);
-  }
-  void giveBack(std::uint64_t bytes) {
-    if (limit_ != 0 && bytes != 0) charge(-static_cast<std::int64_t>(bytes));
-  }
+  // Costs a message only where there is a limit.
+  bool charge(const Charge& charge);
+  std::uint64_t limit(Resource resource) const { return limits_[resource]; }
 
-  bool limited() const { return limit_ != 0; }
-  std::uint64_t capTotal(std::uint64_t total) const { return limit_ == 0 ? total : std::min(total, limit_); }
-  std::uint64_t capFree(std::uint64_t free) { return limit_ == 0 ? free : std::min(free, charge(0).available); }
-
-  std::vector<ClientProcess> processes(unsigned gpu) {
-    const auto answer = ask<ClientProcesses>({.listGpu = gpu});
-    return {answer.list.begin(), answer.list.begin() + std::min(answer.count, answer.list.size())};
-  }
+  // These are about GPU memory.
+  bool limited() const { return limits_[kGpuMemory] != 0; }
+  std::int64_t available();
+  std::uint64_t capTotal(std::uint64_t total) const { return limited() ? std::min(total, limit(kGpuMemory)) : total; }
+  std::uint64_t capFree(std::uint64_t free) { return std::min<std::uint64_t>(free, std::max(available(), 0L)); }
+  std::vector<ClientProcess> processes(unsigned gpu);
 
  private:
-  Balance charge(std::int64_t bytes) { return ask<Balance>({bytes}); }
-
   template <typename Answer>
-  Answer ask(const Charge& question) {
-    const std::lock_guard lock(mutex_);
-    Answer answer;
-    const bool answered =
-        sendPacket(kLedgerFd, bytesOf(question)) && receivePacket(kLedgerFd, mutableBytesOf(answer), kForever);
-    return answered ? answer : Answer{};
-  }
+  Answer ask(const Charge& question);
 
-  std::uint64_t limit_;
+  const Limits limits_;
   std::mutex mutex_;
 };
 
-// Device memory that is counted, against the limit and for NVML, for as long as this lives.
+// An amount that is counted against its limit for as long as this lives. If it is `shown`, NVML lists it there.
 class Counted {
  public:
-  // Null if the limit does not allow it.
-  static std::shared_ptr<Counted> take(Quota& quota, GpuUsage& usage, std::uint64_t bytes) {
-    return quota.take(bytes) ? std::shared_ptr<Counted>(new Counted(quota, usage, bytes)) : nullptr;
-  }
+  Counted(Quota& quota, Resource resource, GpuUsage* shown) : quota_(quota), resource_(resource), shown_(shown) {}
   Counted(const Counted&) = delete;
-  ~Counted() {
-    usage_.bytes -= bytes_;
-    quota_.giveBack(bytes_);
-  }
+  ~Counted();
 
-  bool grow(std::uint64_t more) {
-    if (more == 0) return true;
-    if (!quota_.take(more)) return false;
-    usage_.bytes += more;
-    bytes_ += more;
-    return true;
-  }
+  // Both are null if the limit does not allow it. A Claim with no key is counted anew.
+  static std::shared_ptr<Counted> take(Quota& quota, Resource resource, std::uint64_t amount,
+                                       GpuUsage* shown = nullptr);
+  static std::shared_ptr<Counted> join(Quota& quota, Claim claim);
+
+  // Not thread-safe, and not for what has been published. The limit cannot refuse owe().
+  bool resize(std::uint64_t amount) { return change(Charge::Kind::kTake, amount); }
+  void owe(std::uint64_t amount) { change(Charge::Kind::kOwe, amount); }
+  std::uint64_t amount() const { return amount_; }
+
+  // For another process to join, which may keep the memory after this one has let it go.
+  Claim publish();
 
  private:
-  Counted(Quota& quota, GpuUsage& usage, std::uint64_t bytes) : quota_(quota), usage_(usage), bytes_(bytes) {
-    usage.bytes += bytes;
-  }
+  bool change(Charge::Kind kind, std::uint64_t amount);
 
   Quota& quota_;
-  GpuUsage& usage_;
-  std::uint64_t bytes_;
+  const Resource resource_;
+  GpuUsage* const shown_;
+  std::int64_t amount_ = 0;
+  std::uint64_t key_ = 0;
+  std::once_flag published_;
 };
 
 }  // namespace fargpu::worker

@@ -1,4 +1,7 @@
+#include <fmt/core.h>
+
 #include <cstdlib>
+#include <thread>
 
 #include "api/hosted.h"
 #include "backend/worker/visible_gpus.h"
@@ -18,8 +21,10 @@ CUresult describeDevice(Job& job, CUdevice device, wire::InitializeResult::Devic
   const Gpu* gpu = findGpu(session.setup.gpus, uuidText(bytesOf(uuid)));
   if (gpu == nullptr) return CUDA_ERROR_INVALID_DEVICE;  // The driver ignored CUDA_VISIBLE_DEVICES.
   std::unique_lock lock(session.mutex);
-  session.usageByOrdinal.resize(device + 1);
-  session.usageByOrdinal[device] = &session.usage[gpu - session.setup.gpus.list.data()];
+  if (session.gpus.size() == static_cast<std::size_t>(device)) {
+    session.gpus.emplace_back(driver, session.quota, session.reserves, *gpu,
+                              session.usage[gpu - session.setup.gpus.list.data()]);
+  }
   lock.unlock();
 
   out.setName(name);
@@ -36,6 +41,39 @@ CUresult describeDevice(Job& job, CUdevice device, wire::InitializeResult::Devic
   return CUDA_SUCCESS;
 }
 
+// The program before this one may have ended, and its worker not quite yet.
+CUresult takeSeat(Session& session) {
+  if (const std::lock_guard lock(session.mutex); session.seat) return CUDA_SUCCESS;
+  for (const auto deadline = Clock::now() + std::chrono::seconds(1); Clock::now() < deadline;) {
+    if (std::shared_ptr<Counted> seat = Counted::take(session.quota, kPrograms, 1)) {
+      const std::lock_guard lock(session.mutex);
+      session.seat.swap(seat);
+      return CUDA_SUCCESS;
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
+  return session.refuse(CUDA_ERROR_NO_DEVICE,
+                        fmt::format("the invite's limit of {} sessions is reached; end a program, or ask for a larger "
+                                    "--sessions. One that lost its connection counts for up to {} s",
+                                    session.quota.limit(kPrograms), session.setup.lease.count()));
+}
+
+CuResult<CUcontext> createContext(Job& job, wire::OpenContext::Reader in) {
+  const Driver& driver = job.driver();
+  CUcontext context = nullptr;
+  Job::forgetCurrentContext();
+  if (in.getPrimary()) {
+    FARGPU_CHECK(driver.cuDevicePrimaryCtxRetain(&context, in.getDevice()));
+    return context;
+  }
+  FARGPU_LET(affinities, job.input<CUexecAffinityParam>(in.getAffinities()));
+  const auto count = static_cast<int>(affinities.list.size());
+  FARGPU_CHECK(count == 0 ? driver.cuCtxCreate_v2(&context, in.getFlags(), in.getDevice())
+                          : driver.cuCtxCreate_v3(&context, affinities.as(), count, in.getFlags(), in.getDevice()));
+  FARGPU_CHECK(driver.cuCtxPopCurrent_v2(&context));
+  return context;
+}
+
 // The driver applies the program's choice of GPUs, so ordinals mean the same at both ends.
 CUresult initializeDriver(Job& job, wire::Initialize::Reader in, wire::InitializeResult::Builder out) {
   const auto granted = std::make_unique<Gpus>(job.session().setup.gpus);
@@ -49,6 +87,7 @@ CUresult initializeDriver(Job& job, wire::Initialize::Reader in, wire::Initializ
   }
   const std::string visible = visibleGpus(*granted, in.hasVisibleDevices() ? in.getVisibleDevices().cStr() : nullptr);
   if (visible.empty()) return CUDA_ERROR_NO_DEVICE;
+  FARGPU_CHECK(takeSeat(job.session()));
   ::setenv("CUDA_VISIBLE_DEVICES", visible.c_str(), 1);
 
   int count = 0;
@@ -84,33 +123,32 @@ CUresult serve::initialize(Job& job) {
 
 CUresult serve::openContext(Job& job) {
   const auto in = job.body<wire::OpenContext>();
-  const Driver& driver = job.driver();
-  std::unique_lock lock(job.session().mutex);
-  const std::vector<GpuUsage*>& known = job.session().usageByOrdinal;
-  if (static_cast<std::size_t>(in.getDevice()) >= known.size()) return CUDA_ERROR_INVALID_DEVICE;
-  GpuUsage* usage = known[in.getDevice()];
-  lock.unlock();
-
-  CUcontext context = nullptr;
-  Job::forgetCurrentContext();
-  if (in.getPrimary()) {
-    FARGPU_CHECK(driver.cuDevicePrimaryCtxRetain(&context, in.getDevice()));
-  } else {
-    FARGPU_LET(affinities, job.input<CUexecAffinityParam>(in.getAffinities()));
-    const auto count = static_cast<int>(affinities.list.size());
-    FARGPU_CHECK(count == 0 ? driver.cuCtxCreate_v2(&context, in.getFlags(), in.getDevice())
-                            : driver.cuCtxCreate_v3(&context, affinities.as(), count, in.getFlags(), in.getDevice()));
-    FARGPU_CHECK(driver.cuCtxPopCurrent_v2(&context));
+  Session& session = job.session();
+  const wire::Id id = in.getId();
+  FARGPU_LET(gpu, job.gpu(in.getDevice()));
+  if (id == 0 || id >= wire::kFirstWorkerId || job.object(id)) return CUDA_ERROR_INVALID_HANDLE;
+  std::size_t open = 0;
+  for (const GpuUsage& each : session.usage) open += each.contexts;
+  if (open >= kMaxContexts) {
+    return session.refuse(CUDA_ERROR_OUT_OF_MEMORY,
+                          fmt::format("a program may have {} contexts at once; destroy some", kMaxContexts));
   }
-  FARGPU_CHECK(job.session().mirrors.openContext(context));
-  ++usage->contexts;
-  return job.bind(in.getId(), Object{wire::ObjectKind::kContext, context, in.getDevice(), in.getPrimary()});
+  if (!gpu->openContext(id)) return job.refuseOverLimit("another context");
+
+  const CuResult<CUcontext> context = createContext(job, in);
+  CUresult result = context ? session.mirrors.openContext(*context) : context.error();
+  if (result == CUDA_SUCCESS)
+    result = job.bind(id, Object{wire::ObjectKind::kContext, *context, in.getDevice(), in.getPrimary()});
+  if (result != CUDA_SUCCESS) gpu->closeContext(id);
+  return result;
 }
 
 CUresult serve::closeContext(Job& job) {
   const wire::Id id = job.header().context;
   const std::optional<Object> object = job.object(id);
   if (!object || object->base != 0) return CUDA_ERROR_INVALID_CONTEXT;
+  FARGPU_LET(gpu, job.gpu());
+  const auto uncount = kj::defer([&] { gpu->closeContext(id); });
   job.session().completions.closeContext(id);
   job.session().uploads.closeContext(id);
   job.session().downloads.closeContext(id);

@@ -20,6 +20,7 @@ class NodeParameters {
     if (node.type == CU_GRAPH_NODE_TYPE_KERNEL) {
       const void* named = given.kernel.func != nullptr ? static_cast<void*>(given.kernel.func) : given.kernel.kern;
       FARGPU_LET(kernel, arguments_.bind(job, reinterpret_cast<std::uintptr_t>(named), array, in.getAsBuffer()));
+      if (job.header().has(wire::RequestHeader::kWaited)) FARGPU_CHECK(job.countStack(kernel.kind, kernel.handle));
       const bool bare = kernel.kind == wire::ObjectKind::kKernel;
       node.kernel.func = bare ? nullptr : static_cast<CUfunction>(kernel.handle);
       node.kernel.kern = bare ? static_cast<CUkernel>(kernel.handle) : nullptr;
@@ -31,6 +32,8 @@ class NodeParameters {
       node.alloc.accessDescs = array.empty() ? nullptr : reinterpret_cast<const CUmemAccessDesc*>(array.data());
       node.alloc.accessDescCount = array.size() / sizeof(CUmemAccessDesc);
       FARGPU_TRY(job.count(node.alloc.bytesize, node.alloc.poolProps.location.id));
+      FARGPU_LET(gpu, job.gpu(node.alloc.poolProps.location.id));
+      job.session().reserves.watchGraphs(node.alloc.poolProps.location.id, gpu->usage);
     } else if (node.type == CU_GRAPH_NODE_TYPE_BATCH_MEM_OP) {
       node.memOp.paramArray = reinterpret_cast<CUstreamBatchMemOpParams*>(const_cast<std::byte*>(array.data()));
       node.memOp.count = array.size() / sizeof(CUstreamBatchMemOpParams);
@@ -58,6 +61,7 @@ CUresult addNode(Job& job, wire::SetNode::Reader in, CUgraphNodeParams& node) {
   FARGPU_LET(dependencies, job.input<CUgraphNode>(in.getDependencies()));
   const std::size_t count = dependencies.list.size();
   FARGPU_LET(edges, job.input<CUgraphEdgeData>(in.getEdges().size() > 0, in.getEdges(), count, Presence::kOptional));
+  FARGPU_CHECK(job.checkRoomForHandle());
   CUgraphNode added = nullptr;
   FARGPU_CHECK(job.driver().cuGraphAddNode_v2(&added, graph, dependencies.as(), edges.as(), count, &node));
   if (in.getNode() != 0 && node.type == CU_GRAPH_NODE_TYPE_KERNEL) return job.bind(in.getNode(), added, in.getGraph());

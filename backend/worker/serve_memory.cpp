@@ -7,6 +7,8 @@ namespace {
 
 using MemoryKind = Allocation::Kind;
 
+constexpr std::uint64_t kSmallestBlock = 512;  // NVIDIA's driver hands out no less.
+
 // A graph's addresses stay, since its next launch allocates them again.
 CuResult<Allocation> takeForFreeing(Job& job, CUdeviceptr address) {
   Session& session = job.session();
@@ -28,11 +30,32 @@ CuResult<bool> isCapturing(Job& job, CUstream stream) {
 
 // What a graph will allocate is only checked against the limit here, and counted once the driver has taken it.
 template <typename Allocate>
-CUresult allocateOnStream(Job& job, const CUdeviceptr* address, std::size_t size, CUstream stream, Allocate allocate) {
+CUresult allocateOnStream(Job& job, const CUdeviceptr* address, std::size_t size, CUmemoryPool pool, CUstream stream,
+                          Allocate allocate) {
   FARGPU_LET(captured, isCapturing(job, stream));
-  FARGPU_LET(counted, job.count(size));
+  FARGPU_LET(gpu, job.gpu());
+  const CUdevice device = job.object(job.header().context).value_or(Object{}).device;
+  Reserves& reserves = job.session().reserves;
+  if (captured) {
+    FARGPU_TRY(job.count(size));
+    FARGPU_CHECK(allocate());
+    reserves.watchGraphs(device, gpu->usage);
+    job.addMemory(*address, size, {MemoryKind::kGraph});
+    return CUDA_SUCCESS;
+  }
+  if (pool == nullptr) FARGPU_CHECK(job.driver().cuDeviceGetMemPool(&pool, device));
+  std::shared_ptr<void> pooled = reserves.beforeAllocating(pool, gpu->usage, size);
+  if (!pooled) return CUDA_ERROR_OUT_OF_MEMORY;
   FARGPU_CHECK(allocate());
-  job.addMemory(*address, size, captured ? Allocation{MemoryKind::kGraph} : Allocation{.counted = counted});
+
+  // The pool grows in steps of its own, and may not have been able to use what it had.
+  if (reserves.recount() && job.session().quota.available() < 0 && !reserves.makeRoom(0)) {
+    job.driver().cuMemFreeAsync(*address, stream);
+    pooled.reset();
+    reserves.makeRoom(0);
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  }
+  job.addMemory(*address, size, {.pooled = pooled});
   return CUDA_SUCCESS;
 }
 
@@ -44,7 +67,7 @@ CUresult createArray(Job& job, const CUDA_ARRAY3D_DESCRIPTOR& array, unsigned le
   }
   const bool backed = (array.Flags & (CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING)) == 0;
   FARGPU_LET(counted, job.count(backed ? bytes : 0));
-  job.keep(counted);
+  job.keepCounted(counted);
   return create();
 }
 
@@ -60,13 +83,6 @@ void addReferences(Session& session, wire::Id allocation, int count) {
   if (object->references <= 0) session.objects.erase(allocation);
 }
 
-CUresult addOthersMemory(Job& job, CUdeviceptr address, Allocation allocation) {
-  std::size_t size = 0;
-  FARGPU_CHECK(job.driver().cuMemGetAddressRange_v2(&address, &size, address));
-  job.addMemory(address, size, std::move(allocation));
-  return CUDA_SUCCESS;
-}
-
 }  // namespace
 
 CUresult serve::allocate(Job& job) {
@@ -75,14 +91,14 @@ CUresult serve::allocate(Job& job) {
   const std::uint64_t rows = std::max<std::uint64_t>(in.getRows(), 1);
   std::uint64_t least = 0;
   if (__builtin_mul_overflow(in.getSize(), rows, &least)) return CUDA_ERROR_OUT_OF_MEMORY;
-  FARGPU_LET(counted, job.count(least));
+  FARGPU_LET(counted, job.count(std::max(least, kSmallestBlock)));
 
   CUdeviceptr address = 0;
   std::size_t pitch = in.getSize();
   FARGPU_CHECK(in.getRows() == 0
                    ? driver.cuMemAlloc_v2(&address, pitch)
                    : driver.cuMemAllocPitch_v2(&address, &pitch, in.getSize(), rows, in.getElementSize()));
-  if (!counted->grow(pitch * rows - least)) {
+  if (!counted->resize(std::max(pitch * rows, kSmallestBlock))) {
     driver.cuMemFree_v2(address);
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
@@ -111,7 +127,7 @@ CUresult serve::free(Job& job) {
 }
 
 CUresult serve::memoryInfo(Job& job) {
-  job.recountGraphMemory();
+  job.session().reserves.recount();
   std::size_t free = 0, total = 0;
   FARGPU_CHECK(job.driver().cuMemGetInfo_v2(&free, &total));
   auto out = job.reply<wire::MemoryInfoResult>();
@@ -121,13 +137,13 @@ CUresult serve::memoryInfo(Job& job) {
 }
 
 CUresult hosted::cuMemAllocAsync(Job& job, CUdeviceptr* dptr, size_t bytesize, CUstream hStream) {
-  return allocateOnStream(job, dptr, bytesize, hStream,
+  return allocateOnStream(job, dptr, bytesize, nullptr, hStream,
                           [&] { return job.driver().cuMemAllocAsync(dptr, bytesize, hStream); });
 }
 
 CUresult hosted::cuMemAllocFromPoolAsync(Job& job, CUdeviceptr* dptr, size_t bytesize, CUmemoryPool pool,
                                          CUstream hStream) {
-  return allocateOnStream(job, dptr, bytesize, hStream,
+  return allocateOnStream(job, dptr, bytesize, pool, hStream,
                           [&] { return job.driver().cuMemAllocFromPoolAsync(dptr, bytesize, pool, hStream); });
 }
 
@@ -155,7 +171,7 @@ CUresult hosted::cuMipmappedArrayCreate(Job& job, CUmipmappedArray* pHandle, con
 CUresult hosted::cuMemCreate(Job& job, CUmemGenericAllocationHandle* handle, size_t size,
                              const CUmemAllocationProp* prop, unsigned long long flags) {
   FARGPU_LET(counted, job.count(size, prop->location.id));
-  job.keep(counted);
+  job.keepCounted(counted);
   return job.driver().cuMemCreate(handle, size, prop, flags);
 }
 
@@ -203,70 +219,6 @@ CUresult hosted::cuMemUnmap(Job& job, CUdeviceptr ptr, size_t size) {
   FARGPU_CHECK(job.driver().cuMemUnmap(ptr, size));
   lock.lock();
   session.memory.eraseWithin(ptr, size, [&](const Allocation& each) { addReferences(session, each.owner, -1); });
-  return CUDA_SUCCESS;
-}
-
-CUresult hosted::cuIpcOpenMemHandle_v2(Job& job, CUdeviceptr* pdptr, CUipcMemHandle handle, unsigned Flags) {
-  FARGPU_CHECK(job.driver().cuIpcOpenMemHandle_v2(pdptr, handle, Flags));
-  return addOthersMemory(job, *pdptr, {MemoryKind::kFixed, job.ownersHeader().context});
-}
-
-// It may have been opened more than once.
-CUresult hosted::cuIpcCloseMemHandle(Job& job, CUdeviceptr dptr) {
-  CUdeviceptr base = 0;
-  std::size_t size = 0;
-  job.driver().cuMemGetAddressRange_v2(&base, &size, dptr);
-  FARGPU_CHECK(job.driver().cuIpcCloseMemHandle(dptr));
-  if (job.driver().cuMemGetAddressRange_v2(nullptr, &size, dptr) == CUDA_SUCCESS) return CUDA_SUCCESS;
-  const std::lock_guard lock(job.session().mutex);
-  job.session().memory.erase(base);
-  return CUDA_SUCCESS;
-}
-
-CUresult hosted::cuMemPoolImportPointer(Job& job, CUdeviceptr* address, CUmemoryPool pool,
-                                        CUmemPoolPtrExportData* shareData) {
-  FARGPU_CHECK(job.driver().cuMemPoolImportPointer(address, pool, shareData));
-  return addOthersMemory(job, *address, {});
-}
-
-CUresult serve::exportHandle(Job& job) {
-  const auto in = job.body<wire::About>();
-  const Driver& driver = job.driver();
-  constexpr auto kType = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
-  int descriptor = -1;
-  if (const auto pool = job.find<CUmemoryPool>(in.getId())) {
-    FARGPU_CHECK(driver.cuMemPoolExportToShareableHandle(&descriptor, *pool, kType, in.getFlags()));
-  } else {
-    FARGPU_LET(allocation, job.find<wire::Allocation>(in.getId()));
-    FARGPU_CHECK(driver.cuMemExportToShareableHandle(
-        &descriptor, reinterpret_cast<CUmemGenericAllocationHandle>(allocation), kType, in.getFlags()));
-  }
-  const auto offer = job.session().broker.offer(Fd(descriptor));
-  if (!offer) return CUDA_ERROR_OPERATING_SYSTEM;
-  const std::lock_guard lock(job.session().mutex);
-  Object* object = job.session().objects.find(in.getId());
-  if (object == nullptr) return CUDA_ERROR_INVALID_VALUE;
-  if (!object->offer) object->offer = *offer;
-  job.reply<wire::AboutResult>().setBytes(wire::toData(static_cast<HandleBroker::Offer*>(object->offer.get())->token));
-  return CUDA_SUCCESS;
-}
-
-CUresult serve::importHandle(Job& job) {
-  const auto in = job.body<wire::ImportHandle>();
-  if (in.getToken().size() != sizeof(HandleBroker::Token)) return CUDA_ERROR_INVALID_VALUE;
-  const Result<Fd> descriptor = HandleBroker::fetch(wire::fromData<HandleBroker::Token>(in.getToken()));
-  if (!descriptor) return CUDA_ERROR_INVALID_VALUE;
-  void* const given = reinterpret_cast<void*>(std::intptr_t{descriptor->get()});
-  constexpr auto kType = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
-  CUmemoryPool pool = nullptr;
-  CUmemGenericAllocationHandle allocation = 0;
-  FARGPU_CHECK(in.getPool() ? job.driver().cuMemPoolImportFromShareableHandle(&pool, given, kType, in.getFlags())
-                            : job.driver().cuMemImportFromShareableHandle(&allocation, given, kType));
-  std::unique_lock lock(job.session().mutex);
-  if (!in.getPool()) addReferences(job.session(), idOfAllocation(job.session(), allocation), 1);  // If it is our own.
-  lock.unlock();
-  job.reply<wire::ImportHandleResult>().setId(
-      in.getPool() ? job.adopt(pool, 0, false) : job.adopt(reinterpret_cast<wire::Allocation>(allocation), 0, false));
   return CUDA_SUCCESS;
 }
 

@@ -1,5 +1,7 @@
 // Mirrored memory, and the program's callbacks.
 
+#include <fmt/core.h>
+
 #include "api/hosted.h"
 
 namespace fargpu::worker {
@@ -39,7 +41,15 @@ CUresult serve::mirror(Job& job) {
   FARGPU_CHECK(checkInWindow(job, span));
   const bool managed = in.getKind() == Mirrors::Kind::MANAGED;
   FARGPU_LET(counted, job.count(managed ? span.size : 0));
-  FARGPU_CHECK(mirrors.create(managed, span, static_cast<CUcontext>(context->handle), context->device));
+  const auto countPinned = [&](std::uint64_t bytes) -> CuResult<std::shared_ptr<Counted>> {
+    Quota& quota = job.session().quota;
+    if (std::shared_ptr<Counted> pinned = Counted::take(quota, kPinnedMemory, bytes)) return pinned;
+    return job.session().refuse(CUDA_ERROR_OUT_OF_MEMORY,
+                                fmt::format("the invite lets kernels and graphs reach only {} MiB of pinned memory, in "
+                                            "all of its programs; free some, or ask for a larger --pinned",
+                                            quota.limit(kPinnedMemory) / kMiB));
+  };
+  FARGPU_CHECK(mirrors.create(managed, span, static_cast<CUcontext>(context->handle), context->device, countPinned));
   job.addMemory(span.address, span.size, {.kind = Allocation::Kind::kFixed, .counted = counted});
   return CUDA_SUCCESS;
 }
@@ -59,7 +69,9 @@ CUresult serve::patch(Job& job) {
 
 CUresult serve::hold(Job& job) {
   FARGPU_LET(spans, inlinePayload(job));
-  job.session().mirrors.hold(job.body<wire::Hold>().getId(), spans);
+  // Work that uses them is on its way already, and its results must not be lost in silence.
+  if (!job.session().mirrors.hold(job.body<wire::Hold>().getId(), spans))
+    throw std::length_error(fmt::format("work in flight uses more than {} pieces of host memory", kMaxHeldSpans));
   return CUDA_SUCCESS;
 }
 

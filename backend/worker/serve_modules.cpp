@@ -80,6 +80,64 @@ class JitOptions {
   std::string infoLog_, errorLog_;
 };
 
+CuResult<Object> loadImage(const Driver& driver, bool asLibrary, const void* data, JitOptions& jit) {
+  CUlibrary library = nullptr;
+  CUmodule module = nullptr;
+  CUjit_option* const options = jit.options.data();
+  FARGPU_CHECK(
+      asLibrary ? driver.cuLibraryLoadData(&library, data, options, jit.values.data(), jit.count(), nullptr, nullptr, 0)
+                : driver.cuModuleLoadDataEx(&module, data, jit.count(), options, jit.values.data()));
+  return asLibrary ? Object{kLibrary, library} : Object{kModule, module};
+}
+
+void unload(const Driver& driver, const Object& loaded) {
+  loaded.kind == kLibrary ? driver.cuLibraryUnload(static_cast<CUlibrary>(loaded.handle))
+                          : driver.cuModuleUnload(static_cast<CUmodule>(loaded.handle));
+}
+
+// No call tells what an image takes, so under a limit it is charged the fall in free memory. Another tenant may have
+// caused that, so a large fall is believed only when loading again repeats it.
+CuResult<Object> loadCounted(Job& job, bool asLibrary, const void* data, JitOptions& jit) {
+  constexpr std::uint64_t kBelievedAtOnce = 4 * kMiB;
+  constexpr int kMeasurements = 3;
+  const Driver& driver = job.driver();
+  if (!job.session().quota.limited() || job.header().context == 0) return loadImage(driver, asLibrary, data, jit);
+  const std::vector<void*> given = jit.values;
+  std::uint64_t least = UINT64_MAX;
+  for (int measured = 1;; ++measured) {
+    std::size_t before = 0, after = SIZE_MAX, total = 0;
+    driver.cuMemGetInfo_v2(&before, &total);
+    FARGPU_LET(loaded, loadImage(driver, asLibrary, data, jit));
+    if (CUmodule inContext = nullptr; asLibrary)
+      driver.cuLibraryGetModule(&inContext, static_cast<CUlibrary>(loaded.handle));
+    driver.cuMemGetInfo_v2(&after, &total);
+    const std::uint64_t fall = before - std::min(before, after);
+    const bool believed = fall <= kBelievedAtOnce || fall == least || measured == kMeasurements;
+    least = std::min(least, fall);
+    if (const auto counted = believed ? job.count(least) : CUDA_ERROR_NOT_READY) {
+      loaded.counted = *counted;
+      loaded.prepaid = least;
+      return loaded;
+    }
+    unload(driver, loaded);
+    if (believed) return job.refuseOverLimit("a module");
+    std::copy(given.begin(), given.end(), jit.values.begin());
+  }
+}
+
+// A driver that loads lazily, or into a further context, takes a variable's memory only when it is asked for.
+CuResult<std::shared_ptr<Counted>> countVariable(Job& job, wire::Id owner, CUdeviceptr address, std::uint64_t size) {
+  if (!job.session().quota.limited() || job.header().context == 0) return std::shared_ptr<Counted>();
+  std::unique_lock lock(job.session().mutex);
+  if (const auto* known = job.session().memory.find(address)) return known->value.counted;
+  Object* module = job.session().objects.find(owner);
+  const std::uint64_t prepaid = module != nullptr ? std::min(module->prepaid, size) : 0;
+  if (module != nullptr) module->prepaid -= prepaid;
+  lock.unlock();
+  if (auto counted = job.count(size - prepaid)) return counted;
+  return job.refuseOverLimit("a module's variable");
+}
+
 // The driver has no count of parameters: it refuses the index after the last.
 template <typename Handle>
 CuResult<std::shared_ptr<const Layout>> layoutOf(Handle handle,
@@ -216,6 +274,7 @@ CUresult serve::link(Job& job) {
   if (!creates && (!link || link->kind != kLink)) return CUDA_ERROR_INVALID_HANDLE;
   const auto jit = creates ? std::make_shared<JitOptions>() : std::static_pointer_cast<JitOptions>(link->kept);
   auto state = static_cast<CUlinkState>(creates ? nullptr : link->handle);
+  if (creates) FARGPU_CHECK(job.checkRoomForHandle());
   if (creates) FARGPU_CHECK(jit->read(in.getOptions()));
 
   JitOptions ofInput;
@@ -251,28 +310,21 @@ CUresult serve::load(Job& job) {
   JitOptions jit;
   FARGPU_CHECK(jit.read(in.getOptions()));
   FARGPU_LET(image, receiveImage(job, in.getLinked()));
-  const void* data = in.getLinked() ? &image->wrapper : image->parts[0];
-  const auto count = jit.count();
+  FARGPU_CHECK(job.checkRoomForHandle());
+  CuResult<Object> loaded = loadCounted(job, in.getLibrary(), in.getLinked() ? &image->wrapper : image->parts[0], jit);
+  const auto library = static_cast<CUlibrary>(loaded ? loaded->handle : nullptr);
+  if (loaded && in.getLinked()) loaded->kept = image;
+  const CUresult result = loaded ? job.bind(in.getId(), std::move(*loaded)) : loaded.error();
 
-  CUlibrary library = nullptr;
   CUmodule module = nullptr;
-  const Driver& driver = job.driver();
-  CUresult result =
-      in.getLibrary()
-          ? driver.cuLibraryLoadData(&library, data, jit.options.data(), jit.values.data(), count, nullptr, nullptr, 0)
-          : driver.cuModuleLoadDataEx(&module, data, count, jit.options.data(), jit.values.data());
-  Object object = in.getLibrary() ? Object{kLibrary, library} : Object{kModule, module};
-  if (in.getLinked()) object.kept = image;
-  if (result == CUDA_SUCCESS) result = job.bind(in.getId(), std::move(object));
-
   const bool gotModule = result == CUDA_SUCCESS && in.getLibrary() && in.getModule() != 0 &&
-                         driver.cuLibraryGetModule(&module, library) == CUDA_SUCCESS &&
+                         job.driver().cuLibraryGetModule(&module, library) == CUDA_SUCCESS &&
                          job.bind(in.getModule(), module, in.getId()) == CUDA_SUCCESS;
   FoundAhead ahead;
   if (result == CUDA_SUCCESS && (in.getModule() == 0 || gotModule))
     ahead.find(job, gotModule ? in.getModule() : in.getId(), in.getAhead(), true);
   auto out = job.reply<wire::LoadResult>(ahead.bytes());
-  jit.write(out.initOptions(count));
+  jit.write(out.initOptions(jit.count()));
   out.setGotModule(gotModule);
   ahead.write(out.initAhead());
   return result;
@@ -282,6 +334,7 @@ CUresult serve::findFunction(Job& job) {
   const auto in = job.body<wire::FindFunction>();
   const std::optional<Object> parent = job.object(in.getParent());
   if (!parent) return CUDA_ERROR_INVALID_HANDLE;
+  FARGPU_CHECK(job.checkRoomForHandle());
   FARGPU_LET(function, functionIn(job.driver(), *parent, in.getName().cStr()));
   FARGPU_CHECK(job.bind(in.getId(), function, in.getParent()));
   FoundAhead ahead;
@@ -322,16 +375,17 @@ CUresult serve::findGlobal(Job& job) {
     FARGPU_LET(module, job.find<CUmodule>(in.getParent()));
     FARGPU_CHECK(job.driver().cuModuleGetGlobal_v2(&address, &size, module, in.getName().cStr()));
   }
+  const wire::Id owner = in.getOwner() != 0 ? in.getOwner() : in.getParent();
+  FARGPU_LET(counted, countVariable(job, owner, address, size));
   auto out = job.reply<wire::FindGlobalResult>();
   out.setAddress(address);
   out.setSize(size);
   unsigned managed = 0;
   job.driver().cuPointerGetAttribute(&managed, CU_POINTER_ATTRIBUTE_IS_MANAGED, address);
   out.setManaged(in.getManaged() || managed != 0);
-  job.addMemory(
-      address, size,
-      {out.getManaged() ? Allocation::Kind::kManagedVariable : Allocation::Kind::kFixed,
-       out.getManaged() ? 0 : job.ownersHeader().context, in.getOwner() != 0 ? in.getOwner() : in.getParent()});
+  job.addMemory(address, size,
+                {out.getManaged() ? Allocation::Kind::kManagedVariable : Allocation::Kind::kFixed,
+                 out.getManaged() ? 0 : job.ownersHeader().context, owner, counted});
   return CUDA_SUCCESS;
 }
 

@@ -102,9 +102,11 @@ void adjustMemory(Quota& quota, unsigned gpu, std::uint64_t address) {
   memory.used += unseen;
   memory.free = quota.capFree(memory.free - unseen);
   if (!quota.limited()) return;
+
+  // What other tenants or other GPUs have taken of it is neither free nor shown as used.
   memory.total = quota.capTotal(memory.total);
-  memory.used = memory.total - memory.free;
-  if constexpr (requires { memory.reserved; }) memory.reserved = 0;
+  memory.used = std::min<std::uint64_t>(own, memory.total - memory.free);
+  if constexpr (requires { memory.reserved; }) memory.reserved = memory.total - memory.free - memory.used;
 }
 
 }  // namespace

@@ -13,6 +13,8 @@ CUresult runKernel(Job& job, wire::Id function, bool asBuffer, const CUlaunchCon
   if (job.header().payloadBytes > wire::kMaxArgumentBytes) return CUDA_ERROR_INVALID_VALUE;
   thread_local Arguments arguments;
   FARGPU_LET(kernel, arguments.bind(job, function, job.nextPayload(), asBuffer));
+  if (job.header().has(wire::RequestHeader::kWaited))  // As a kernel's first launch is.
+    FARGPU_CHECK(job.countStack(kernel.kind, kernel.handle));
   return job.driver().cuLaunchKernelEx(&config, static_cast<CUfunction>(kernel.handle), arguments.parameters(),
                                        arguments.extra());
 }
@@ -68,7 +70,9 @@ CUresult serve::launchTogether(Job& job) {
 
 CUresult serve::finish(Job& job) {
   FARGPU_LET(stream, job.stream());
-  return job.driver().cuStreamSynchronize(stream);
+  FARGPU_CHECK(job.driver().cuStreamSynchronize(stream));
+  job.session().reserves.tryRecount();
+  return CUDA_SUCCESS;
 }
 
 CUresult serve::record(Job& job) {

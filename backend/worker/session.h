@@ -1,12 +1,13 @@
 #pragma once
 
+#include "backend/worker/bounds.h"
 #include "backend/worker/completions.h"
 #include "backend/worker/device_output.h"
 #include "backend/worker/handle_broker.h"
 #include "backend/worker/nvml.h"
 #include "backend/worker/objects.h"
+#include "backend/worker/overheads.h"
 #include "backend/worker/pinned_ring.h"
-#include "backend/worker/quota.h"
 
 namespace fargpu::worker {
 
@@ -23,6 +24,8 @@ struct Allocation {
   wire::Id context = 0;
   wire::Id owner = 0;  // A variable's module, or a mapping's allocation.
   std::shared_ptr<Counted> counted;
+  std::shared_ptr<void> pooled;  // In place of that, its part of a pool's reserve.
+  std::shared_ptr<HandleBroker::Offer> offer;
 };
 
 // All that a worker keeps for its one program.
@@ -33,42 +36,54 @@ struct Session {
         setup(given),
         usage(shared),
         endpoint(rings),
+        quota(given.limits),
+        reserves(loaded, quota),
         outbox(rings),
         output(outbox),
         gates(rings),
         mirrors(loaded, outbox),
-        completions(loaded, outbox, output, gates, mirrors),
-        quota(given.memoryLimit),
+        completions(loaded, outbox, output, gates, mirrors, quota),
+        broker(given.sharingKey),
         uploads(loaded, rings.channel().incoming(kBulkLane)),
         downloads(loaded, rings.channel().outgoing(kBulkLane)) {}
+
+  // Returns `result`, and tells the program why on its stderr, the first time.
+  CUresult refuse(CUresult result, const std::string& why);
 
   const Driver& driver;
   Nvml& nvml;
   const Setup& setup;
   Usage& usage;
   Endpoint& endpoint;
+  Quota quota;
+  Reserves reserves;
   Outbox outbox;
   DeviceOutput output;
   Gates gates;
   Mirrors mirrors;
   Completions completions;
   HandleBroker broker;
-  Quota quota;
   PinnedRing uploads, downloads;
 
-  std::mutex mutex;  // Guards the next four. Never held across a driver call.
+  std::mutex mutex;  // Guards the next six. Never held across a driver call.
   Objects objects;
   RangeMap<Allocation> memory;
-  std::vector<GpuUsage*> usageByOrdinal;
+  std::deque<Overheads> gpus;     // By ordinal. None is ever removed.
+  std::shared_ptr<Counted> seat;  // Among the invite's programs.
+  std::set<std::string> refusals;
   wire::Span window;
-
-  // Graphs share memory as the driver sees fit, so it is counted by the driver's figure, for each device.
-  std::atomic<bool> graphsAllocate = false;
-  std::mutex countingGraphs;
-  std::vector<std::pair<std::uint64_t, std::shared_ptr<Counted>>> graphMemory;
 
   // A thread's idea of its current context is good only while this stays the same.
   std::atomic<std::uint64_t> contextsClosed = 0;
 };
+
+inline CUresult Session::refuse(CUresult result, const std::string& why) {
+  std::unique_lock lock(mutex);
+  if (!refusals.insert(why).second) return result;
+  lock.unlock();
+  const std::string line = "fargpu: " + why + "\n";
+  outbox.post({.kind = Notice::Kind::kOutput, .result = STDERR_FILENO}, std::as_bytes(std::span(line)));
+  return result;
+}
 
 }  // namespace fargpu::worker

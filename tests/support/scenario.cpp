@@ -6,6 +6,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cstring>
 #include <functional>
 #include <iostream>
@@ -198,6 +200,158 @@ void tryAllocator(std::string_view allocator, Value mebibytes) {
   std::cout << nameOf(allocation.result) << '\n';
 }
 
+void printResult(CUresult result) { std::cout << nameOf(result) << '\n'; }
+
+// Stops at the first failure.
+void repeat(Value times, const std::function<CUresult()>& make) {
+  gpu();
+  CUresult result = CUDA_SUCCESS;
+  unsigned long made = 0;
+  for (const unsigned long wanted = std::stoul(times); made < wanted && (result = make()) == CUDA_SUCCESS;) ++made;
+  std::cout << made << ' ' << nameOf(result) << '\n';
+}
+
+CUresult addContext() {
+  CUcontext context = nullptr;
+  const CUresult result = cuCtxCreate(&context, nullptr, 0, 0);
+  if (result != CUDA_SUCCESS) return result;
+  giveBack = [=] { MUST(cuCtxDestroy(context)); };
+  return cuCtxPopCurrent(nullptr);
+}
+
+void launchWithFrame(Value bytes) {
+  const std::string ptx = ".version 8.0\n.target sm_75\n.address_size 64\n.visible .entry deep() {\n.local .b8 frame[" +
+                          bytes + "];\nst.volatile.local.u8 [frame], 1;\nret;\n}\n";
+  CUmodule module = nullptr;
+  CUfunction deep = nullptr;
+  gpu();
+  MUST(cuModuleLoadData(&module, ptx.c_str()));
+  MUST(cuModuleGetFunction(&deep, module, "deep"));
+  printResult(cuLaunchKernel(deep, 1, 1, 1, 1, 1, 1, 0, nullptr, nullptr, nullptr));
+}
+
+// Leaves that much idle in the default pool.
+void hoard(Value mebibytes) {
+  CUmemoryPool pool = nullptr;
+  CUdeviceptr block = 0;
+  cuuint64_t everything = UINT64_MAX;
+  gpu();
+  MUST(cuDeviceGetDefaultMemPool(&pool, 0));
+  MUST(cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &everything));
+  MUST(cuMemAllocAsync(&block, std::stoul(mebibytes) * kMebibyte, nullptr));
+  MUST(cuMemFreeAsync(block, nullptr));
+  MUST(cuCtxSynchronize());
+}
+
+// The free cannot finish, so the pool needs room for both.
+void allocateBehindAFree(Value mebibytes) {
+  const std::size_t size = std::stoul(mebibytes) * kMebibyte;
+  CUdeviceptr block = 0;
+  gpu();
+  CUstream held = Gpu::newStream();
+  MUST(cuMemAllocAsync(&block, size, held));
+  const CUdeviceptr flag = gpu().hold(held);
+  MUST(cuMemFreeAsync(block, held));
+  printResult(cuMemAllocAsync(&block, size, Gpu::newStream()));
+  Gpu::release(flag);
+  MUST(cuCtxSynchronize());
+}
+
+constexpr std::size_t kMarkedBytes = 2 * kMebibyte;
+constexpr std::uint8_t kMark = 0xa5;
+
+// Says how many of a fresh block's bytes bear the mark, then marks them all, and frees it.
+void markBlock(Value allocator) {
+  gpu();
+  const Allocation block = allocateBy(allocator, kMarkedBytes);
+  MUST(block.result);
+  std::cout << std::ranges::count(Gpu::download(block.address, kMarkedBytes), kMark) << " marked\n";
+  MUST(cuMemsetD8(block.address, kMark, kMarkedBytes));
+  MUST(cuCtxSynchronize());
+  block.giveBack();
+}
+
+using SharedHandle = std::array<std::uint64_t, 8>;
+
+void printHandle(const void* handle) {
+  SharedHandle words{};
+  std::memcpy(words.data(), handle, sizeof words);
+  std::cout << "handle";
+  for (const std::uint64_t word : words) std::cout << ' ' << word;
+  std::cout << '\n';
+}
+
+template <typename Handle>
+Handle readHandle() {
+  SharedHandle words{};
+  for (std::uint64_t& word : words) std::cin >> word;
+  std::cin.ignore();
+  return std::bit_cast<Handle>(words);
+}
+
+constexpr auto kByFile = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+constexpr CUmemLocation kFirstGpu = {CU_MEM_LOCATION_TYPE_DEVICE, 0};
+constexpr std::size_t kSharedBytes = 48 * kMebibyte;
+
+// Prints the handle of something new. The file of a descriptor travels as its length and its text.
+void exportNew(Value kind) {
+  gpu();
+  if (kind == "memory") {
+    CUipcMemHandle handle{};
+    const CUdeviceptr block = Gpu::allocate(kSharedBytes);
+    MUST(cuIpcGetMemHandle(&handle, block));
+    return printHandle(&handle);
+  }
+  if (kind == "event") {
+    CUipcEventHandle handle{};
+    CUevent event = nullptr;
+    MUST(cuEventCreate(&event, CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING));
+    MUST(cuIpcGetEventHandle(&handle, event));
+    return printHandle(&handle);
+  }
+  int file = -1;
+  if (kind == "pool") {
+    const CUmemPoolProps properties{CU_MEM_ALLOCATION_TYPE_PINNED, kByFile, kFirstGpu};
+    CUmemoryPool pool = nullptr;
+    MUST(cuMemPoolCreate(&pool, &properties));
+    MUST(cuMemPoolExportToShareableHandle(&file, pool, kByFile, 0));
+  } else {
+    const CUmemAllocationProp properties{CU_MEM_ALLOCATION_TYPE_PINNED, kByFile, kFirstGpu};
+    CUmemGenericAllocationHandle memory = 0;
+    MUST(cuMemCreate(&memory, kSharedBytes, &properties, 0));
+    MUST(cuMemExportToShareableHandle(&file, memory, kByFile, 0));
+  }
+  SharedHandle words{};
+  words[0] = ::pread(file, &words[1], sizeof words - sizeof words[0], 0);
+  printHandle(&words);
+}
+
+// Takes the handle from the standard input.
+void importShared(Value kind) {
+  CUdeviceptr block = 0;
+  CUevent event = nullptr;
+  CUmemoryPool pool = nullptr;
+  CUmemGenericAllocationHandle memory = 0;
+  gpu();
+  if (kind == "memory")
+    return printResult(cuIpcOpenMemHandle(&block, readHandle<CUipcMemHandle>(), CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
+  if (kind == "event") return printResult(cuIpcOpenEventHandle(&event, readHandle<CUipcEventHandle>()));
+  const auto words = readHandle<SharedHandle>();
+  const std::intptr_t file = ::fileno(std::tmpfile());
+  require(::write(static_cast<int>(file), &words[1], words[0]) > 0, "cannot write the handle's file");
+  printResult(kind == "pool" ? cuMemPoolImportFromShareableHandle(&pool, reinterpret_cast<void*>(file), kByFile, 0)
+                             : cuMemImportFromShareableHandle(&memory, reinterpret_cast<void*>(file), kByFile));
+}
+
+void reachPinned(Value mebibytes) {
+  gpu();
+  void* const block = Gpu::pin(std::stoul(mebibytes) * kMebibyte).data();
+  CUdeviceptr onDevice = 0;
+  const CUresult result = cuMemHostGetDevicePointer(&onDevice, block, 0);
+  if (result == CUDA_SUCCESS) giveBack = [=] { MUST(cuMemFreeHost(block)); };
+  printResult(result);
+}
+
 void showMemory(Value) {
   gpu();
   std::size_t free = 0, total = 0;
@@ -310,27 +464,35 @@ void clash(Value) {
 void runStep(Value step) {
   static const std::map<std::string, std::function<void(Value)>> steps = {
       {"allocate", tryToAllocate},
+      {"allocate-behind-a-free", allocateBehindAFree},
       {"become-nobody", [](Value) { require(::setgid(kNobody) == 0 && ::setuid(kNobody) == 0, "still root"); }},
       {"call-back", callBack},
       {"churn", churn},
       {"clash", clash},
       {"compute", compute},
+      {"contexts", [](Value count) { repeat(count, addContext); }},
       {"copy-pinned", copyPinned},
       {"relay-pinned", relayPinned},
       {"devices", listDevices},
       {"download", download},
       {"download-pinned", downloadPinned},
       {"download-word", downloadWord},
+      {"export", exportNew},
       {"fold-managed", foldManaged},
       {"fold-pinned", foldPinned},
       {"fork", [](Value) { forkIsChild(); }},
       {"fork-and-exit", forkAndExit},
+      {"frame", launchWithFrame},
       {"free", [](Value) { MUST(cuMemFree(lastAllocation)); }},
       {"give-back", [](Value) { giveBack(); }},
+      {"hoard", hoard},
+      {"import", importShared},
       {"init", [](Value) { MUST(cuInit(0)); }},
+      {"mark", markBlock},
       {"memory", showMemory},
       {"pause", awaitInput},
       {"queue", queueWork},
+      {"reach-pinned", reachPinned},
       {"send-text", sendText},
       {"unknown-table", askForUnknownTable},
       {"unsupported", [](Value) { std::cout << cuGraphicsUnregisterResource(nullptr) << '\n'; }},

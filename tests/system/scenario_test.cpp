@@ -52,8 +52,15 @@ TEST_P(EachAllocator, IsHeldToTheLimitAndWorksAgainAfterAFree) {
                    "CUDA_SUCCESS\nCUDA_SUCCESS\n"));
 }
 
+TEST_P(EachAllocator, IsRefusedTwiceALimitOfOneGibibyte) {
+  serveAndPair({"--memory", "1G"});
+  EXPECT_THAT(run(scenario({"allocate-by-" + GetParam() + "=2048", "memory"})),
+              SucceedsWith("CUDA_ERROR_OUT_OF_MEMORY\n1024 of 1024 MiB free\n"));
+}
+
 INSTANTIATE_TEST_SUITE_P(, EachAllocator,
-                         testing::Values("pitch", "async", "pool", "managed", "virtual", "array", "graph"),
+                         testing::Values("plain", "pitch", "async", "pool", "managed", "virtual", "array", "graph",
+                                         "module", "library"),
                          [](const auto& instance) { return instance.param; });
 
 class Forking : public SystemTest {};

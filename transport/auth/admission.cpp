@@ -55,6 +55,8 @@ Status sendApplication(Stream& stream, const Pairing& host, const Application& a
     out.setCleartext(host.cleartext);
     out.setNode(host.node);
     out.setNodeMemory(host.nodeMemory);
+    auto gpus = out.initNodeGpus(host.nodeGpus.size());
+    for (unsigned i = 0; i < gpus.size(); ++i) gpus.set(i, host.nodeGpus[i]);
     out.setPid(application.caller.pid);
     out.setPidNamespace(application.caller.pidNamespace);
     out.setProbesLink(application.probesLink);
@@ -72,6 +74,7 @@ Result<Admission> receiveAdmission(Stream& stream, Admission admission, Clock::t
     admission.version = std::max<std::uint16_t>(in.getVersion(), 1);
     admission.release = printable(in.getRelease().cStr());
     admission.cudaVersion = in.getCudaVersion();
+    admission.narrowsGpus = in.getNarrowsGpus();
     for (auto gpu : in.getGpus()) admission.gpus.push_back(printable(gpu.cStr()));
     return admission;
   });
@@ -116,6 +119,8 @@ Result<Admission> applyTo(const Pairing& host, bool wantsSession, Caller caller,
   if (!admission) return Error{fmt::format("cannot use the host at {}: {}", where, admission.error().message)};
   if (!admission->refusal.empty())
     return Error{fmt::format("the host at {} refused us: {}", where, admission->refusal)};
+  if (!host.nodeGpus.empty() && !admission->narrowsGpus)
+    return Error{fmt::format("the host at {} is too old to give a node only some GPUs; upgrade fargpu there", where)};
   return admission;
 }
 
@@ -149,6 +154,8 @@ Result<Application> receiveApplication(Stream& stream, const HostKey& key, Clock
   FARGPU_LET(session, key.acceptSession());
   FARGPU_TRY(stream.handshake(std::move(session), deadline));
   return receiveMessage<wire::Application, Application>(stream, deadline, [](auto in) {
+    std::vector<std::string> gpus;
+    for (auto gpu : in.getNodeGpus()) gpus.emplace_back(gpu.cStr());
     return Application{in.getName().cStr(),
                        wire::fromData<Secret>(in.getSecret()),
                        in.getWantsSession(),
@@ -158,7 +165,8 @@ Result<Application> receiveApplication(Stream& stream, const HostKey& key, Clock
                        {in.getPid(), in.getPidNamespace()},
                        in.hasAsksAbout() ? std::optional(wire::fromData<SessionId>(in.getAsksAbout())) : std::nullopt,
                        in.getProbesLink(),
-                       in.getQuestion().cStr()};
+                       in.getQuestion().cStr(),
+                       std::move(gpus)};
   });
 }
 
@@ -171,6 +179,7 @@ Status sendAdmission(Stream& stream, const Admission& admission) {
     out.setVersion(admission.version);
     out.setRelease(admission.release);
     out.setCudaVersion(admission.cudaVersion);
+    out.setNarrowsGpus(admission.narrowsGpus);
     auto gpus = out.initGpus(admission.gpus.size());
     for (unsigned i = 0; i < gpus.size(); ++i) gpus.set(i, admission.gpus[i]);
   });

@@ -50,6 +50,7 @@ struct Application {
   std::optional<SessionId> asksAbout;
   bool probesLink = false;
   std::string question;
+  std::vector<std::string> nodeGpus;
 };
 
 struct Admission {
@@ -63,6 +64,7 @@ struct Admission {
   std::uint16_t version = kProtocolVersion;
   std::string release;
   std::uint32_t cudaVersion = 0;
+  bool narrowsGpus = false;
 };
 
 enum class Transport : std::uint8_t { kAuto, kTcp, kRdma };

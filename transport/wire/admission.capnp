@@ -16,6 +16,7 @@ struct Application {
   asksAbout @8 :Data;      # A session, which the client could not resume. A refusal says why it is over.
   probesLink @9 :Bool;     # The connection then stays open, to be measured.
   question @10 :Text;      # For `fargpu serve`. After the Admission come the answer's length, in 32 bits, and its text.
+  nodeGpus @11 :List(Text);  # Indices or UUIDs among those granted; empty for all.
 }
 
 struct Admission {
@@ -27,4 +28,5 @@ struct Admission {
   version @5 :UInt16;      # The host's, of the protocol.
   release @6 :Text;        # The host's, of fargpu.
   cudaVersion @7 :UInt32;  # Its driver's, as cuDriverGetVersion gives it.
+  narrowsGpus @8 :Bool;    # It knows nodeGpus. An older host would hand the node them all.
 }

@@ -82,10 +82,11 @@ CUresult cuGraphLaunch(CUgraphExec handle, CUstream streamHandle) {
   });
 }
 
-// An executable is ready as soon as it exists.
+// An executable is ready as soon as it exists, but for the memory that it allocates.
 CUresult cuGraphUpload(CUgraphExec handle, CUstream stream) {
-  return onLiveStream(stream, [&](Driver& driver, const Stream&) {
-    return require(static_cast<bool>(driver.handles().find<Executable>(handle)));
+  return onLiveStream(stream, [&](Driver& driver, const Stream& live) -> Outcome<> {
+    FARGPU_LET(executable, driver.handles().find<Executable>(handle, CUDA_ERROR_INVALID_VALUE));
+    return executable->reserveMemory(driver, live);
   });
 }
 

@@ -112,6 +112,16 @@ Outcome<> Pool::release(const Block& block) {
   return Ok{};
 }
 
+bool Pool::hasClaimed(const Block& block) {
+  const std::lock_guard lock(mutex_);
+  return claimed_.contains(block);
+}
+
+Outcome<> Pool::reserveMore(std::uint64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  return reserve(std::max(neededWith(bytes), reserved_.bytes()));
+}
+
 void Pool::trimTo(std::uint64_t bytes) {
   const std::lock_guard lock(mutex_);
   if (bytes >= reserved_.bytes()) return;

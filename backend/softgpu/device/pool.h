@@ -41,6 +41,9 @@ class Pool : public std::enable_shared_from_this<Pool> {
   Outcome<Block> makeBlock(std::uint64_t bytes, std::shared_ptr<Permissions> access);
   Outcome<> claim(const Block& block);
   Outcome<> release(const Block& block);
+  bool hasClaimed(const Block& block);
+  // Enough for `bytes` beyond what is in use.
+  Outcome<> reserveMore(std::uint64_t bytes);
 
   void trimTo(std::uint64_t bytes);
   Outcome<std::uint64_t> attribute(CUmemPool_attribute which);

@@ -48,6 +48,21 @@ Outcome<> Executable::launch(Driver& driver, const Stream& stream) {
   return Ok{};
 }
 
+Outcome<> Executable::reserveMemory(Driver& driver, const Stream& stream) {
+  const std::lock_guard lock(mutex_);
+  Schedule schedule(driver, stream.context, conditions_);
+  FARGPU_TRY(graph_.addTo(schedule));
+  std::map<Pool*, std::int64_t> growth;
+  for (const auto& [block, allocates] : schedule.blockChanges) {
+    Pool& pool = *block->pool;
+    if (allocates && pool.hasClaimed(block)) continue;  // The launch frees it first, or fails.
+    const std::int64_t more = growth[&pool] +=
+        (allocates ? 1 : -1) * static_cast<std::int64_t>(block->allocation->bytes);
+    if (more > 0) FARGPU_TRY(pool.reserveMore(more));
+  }
+  return Ok{};
+}
+
 CUgraphExecUpdateResultInfo Executable::update(const FrozenGraph& next) {
   const std::lock_guard lock(mutex_);
   FrozenGraph changed = graph_;

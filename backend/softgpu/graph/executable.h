@@ -10,6 +10,8 @@ class Executable {
   Executable(FrozenGraph graph, std::uint64_t itsFlags) : flags(itsFlags) { adopt(std::move(graph)); }
 
   Outcome<> launch(Driver& driver, const Stream& stream);
+  // Has the pools reserve what a launch would need.
+  Outcome<> reserveMemory(Driver& driver, const Stream& stream);
   CUgraphExecUpdateResultInfo update(const FrozenGraph& next);
 
   // Runs `body` on the item that was made from `source`.
