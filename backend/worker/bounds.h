@@ -8,6 +8,7 @@ namespace fargpu::worker {
 
 inline constexpr std::size_t kMaxContexts = 256;
 inline constexpr std::size_t kMaxHandles = 1 << 20;
+inline constexpr std::size_t kMaxBlocks = 1 << 20;  // Allocations, mappings, mirrors and variables.
 inline constexpr std::size_t kMaxHeldSpans = 1 << 22;
 
 }  // namespace fargpu::worker

@@ -138,7 +138,6 @@ void Job::forget(wire::Id id) {
   const std::optional<Object> found = object(id);
   if (!found) return;
   if (found->kind == kEvent) session_.completions.forgetEvent(id);
-  if (found->kind == kPool) session_.reserves.forget(static_cast<CUmemoryPool>(found->handle));
   kept_ = found->kept;
   counted_ = found->counted;
   const std::lock_guard lock(session_.mutex);
@@ -155,6 +154,13 @@ CUresult Job::checkRoomForHandle() const {
                                      kMaxHandles));
 }
 
+CUresult Job::checkRoomForBlock() const {
+  if (static_cast<std::size_t>(session_.blocks.use_count()) <= kMaxBlocks) return CUDA_SUCCESS;
+  return session_.refuse(
+      CUDA_ERROR_OUT_OF_MEMORY,
+      fmt::format("a program may have {} blocks of memory at once; use fewer, larger ones", kMaxBlocks));
+}
+
 CuResult<Overheads*> Job::gpu(std::optional<CUdevice> device) const {
   const std::lock_guard lock(session_.mutex);
   const Object* context = session_.objects.find(header_.context);
@@ -165,6 +171,7 @@ CuResult<Overheads*> Job::gpu(std::optional<CUdevice> device) const {
 }
 
 CuResult<std::shared_ptr<Counted>> Job::count(std::uint64_t bytes, std::optional<CUdevice> device) const {
+  FARGPU_CHECK(checkRoomForBlock());
   FARGPU_LET(where, gpu(device));
   const auto counted = std::make_shared<Counted>(session_.quota, kGpuMemory, &where->usage);
   if (counted->resize(bytes) || (session_.reserves.makeRoom(bytes) && counted->resize(bytes))) return counted;
@@ -192,6 +199,7 @@ CUresult Job::refuseOverLimit(std::string_view what) const {
 }
 
 void Job::addMemory(std::uint64_t address, std::uint64_t size, Allocation allocation) const {
+  allocation.tally = session_.blocks;
   const std::lock_guard lock(session_.mutex);
   if (size != 0) session_.memory.insert(address, size, std::move(allocation));
 }

@@ -106,6 +106,7 @@ class Job {
 
   // Before the driver is asked to make one.
   CUresult checkRoomForHandle() const;
+  CUresult checkRoomForBlock() const;
 
   // `device`, or else the context's.
   CuResult<Overheads*> gpu(std::optional<CUdevice> device = std::nullopt) const;

@@ -28,9 +28,11 @@ std::shared_ptr<void> Reserves::beforeAllocating(CUmemoryPool pool, GpuUsage& us
 }
 
 // What it had stays counted until its last block is freed.
-void Reserves::forget(CUmemoryPool pool) {
+CUresult Reserves::destroy(CUmemoryPool pool) {
   const std::lock_guard lock(mutex_);
+  FARGPU_CHECK(driver_.cuMemPoolDestroy(pool));
   pools_.erase(pool);
+  return CUDA_SUCCESS;
 }
 
 void Reserves::watchGraphs(CUdevice device, GpuUsage& usage) {

@@ -15,7 +15,7 @@ class Reserves {
 
   // Counts a block that is about to be taken from `pool`, for as long as the result lives. Null if there is no room.
   std::shared_ptr<void> beforeAllocating(CUmemoryPool pool, GpuUsage& usage, std::uint64_t bytes);
-  void forget(CUmemoryPool pool);
+  CUresult destroy(CUmemoryPool pool);
 
   void watchGraphs(CUdevice device, GpuUsage& usage);
   bool watchesGraphs() const { return watchesGraphs_; }

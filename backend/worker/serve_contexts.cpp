@@ -160,6 +160,17 @@ CUresult serve::closeContext(Job& job) {
   return job.driver().cuDevicePrimaryCtxRelease_v2(object->device);  // Ours is the only reference.
 }
 
+CUresult hosted::cuCtxSetLimit(Job& job, CUlimit limit, size_t value) {
+  if (!job.session().quota.limited()) return job.driver().cuCtxSetLimit(limit, value);
+  FARGPU_LET(gpu, job.gpu());
+  const wire::Id context = job.ownersHeader().context;
+  if (!gpu->setLimit(context, limit, value)) return job.refuseOverLimit("a stack, heap or printf buffer of that size");
+  const CUresult result = job.driver().cuCtxSetLimit(limit, value);
+  if (std::size_t actual = 0; job.driver().cuCtxGetLimit(&actual, limit) == CUDA_SUCCESS)
+    gpu->setLimit(context, limit, actual);
+  return result;
+}
+
 CUresult hosted::cuGreenCtxDestroy(Job& job, CUgreenCtx hCtx) {
   ++job.session().contextsClosed;
   return job.driver().cuGreenCtxDestroy(hCtx);

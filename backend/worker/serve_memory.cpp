@@ -43,6 +43,7 @@ CUresult allocateOnStream(Job& job, const CUdeviceptr* address, std::size_t size
     job.addMemory(*address, size, {MemoryKind::kGraph});
     return CUDA_SUCCESS;
   }
+  FARGPU_CHECK(job.checkRoomForBlock());
   if (pool == nullptr) FARGPU_CHECK(job.driver().cuDeviceGetMemPool(&pool, device));
   std::shared_ptr<void> pooled = reserves.beforeAllocating(pool, gpu->usage, size);
   if (!pooled) return CUDA_ERROR_OUT_OF_MEMORY;
@@ -81,6 +82,17 @@ void addReferences(Session& session, wire::Id allocation, int count) {
   if (object == nullptr) return;
   object->references += count;
   if (object->references <= 0) session.objects.erase(allocation);
+}
+
+// An upload has the driver take a graph's memory without running it.
+CUresult uploadWithinLimit(Job& job, CUgraphExec graph, CUstream stream) {
+  Session& session = job.session();
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    FARGPU_CHECK(job.driver().cuGraphUpload(graph, stream));
+    if (!session.reserves.recount() || session.quota.available() >= 0) return CUDA_SUCCESS;
+    session.reserves.makeRoom(0);  // Which takes back the upload's memory too.
+  }
+  return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 }  // namespace
@@ -154,6 +166,22 @@ CUresult hosted::cuMemFreeAsync(Job& job, CUdeviceptr dptr, CUstream hStream) {
   return job.driver().cuMemFreeAsync(dptr, hStream);
 }
 
+CUresult hosted::cuMemPoolDestroy(Job& job, CUmemoryPool pool) { return job.session().reserves.destroy(pool); }
+
+CUresult hosted::cuGraphUpload(Job& job, CUgraphExec hGraphExec, CUstream hStream) {
+  return uploadWithinLimit(job, hGraphExec, hStream);
+}
+
+// The program waits for each launch of a graph that allocates.
+CUresult hosted::cuGraphLaunch(Job& job, CUgraphExec hGraphExec, CUstream hStream) {
+  Session& session = job.session();
+  if (session.quota.limited() && session.reserves.watchesGraphs() && job.header().has(wire::RequestHeader::kWaited)) {
+    FARGPU_LET(captured, isCapturing(job, hStream));
+    if (!captured) FARGPU_CHECK(uploadWithinLimit(job, hGraphExec, hStream));
+  }
+  return job.driver().cuGraphLaunch(hGraphExec, hStream);
+}
+
 CUresult hosted::cuArrayCreate_v2(Job& job, CUarray* pHandle, const CUDA_ARRAY_DESCRIPTOR* array) {
   return createArray(job, {array->Width, array->Height, 0, array->Format, array->NumChannels}, 1,
                      [&] { return job.driver().cuArrayCreate_v2(pHandle, array); });
@@ -200,12 +228,13 @@ CUresult hosted::cuMemRetainAllocationHandle(Job& job, CUmemGenericAllocationHan
 
 CUresult hosted::cuMemMap(Job& job, CUdeviceptr ptr, size_t size, size_t offset, CUmemGenericAllocationHandle handle,
                           unsigned long long flags) {
+  FARGPU_CHECK(job.checkRoomForBlock());
   FARGPU_CHECK(job.driver().cuMemMap(ptr, size, offset, handle, flags));
   Session& session = job.session();
   const std::lock_guard lock(session.mutex);
   const wire::Id id = idOfAllocation(session, handle);
   addReferences(session, id, 1);
-  session.memory.insert(ptr, size, {.kind = MemoryKind::kMapped, .owner = id});
+  session.memory.insert(ptr, size, {.kind = MemoryKind::kMapped, .owner = id, .tally = session.blocks});
   return CUDA_SUCCESS;
 }
 

@@ -1,6 +1,8 @@
 // Memory and events that programs of one invite share. A program gets a token in place of the driver's handle, and the
 // driver is never given a handle from the wire, which might name another tenant's memory.
 
+#include <bit>
+
 #include "api/hosted.h"
 
 namespace fargpu::worker {
@@ -41,11 +43,55 @@ CUresult addOthersMemory(Job& job, CUdeviceptr address, Allocation allocation) {
   return CUDA_SUCCESS;
 }
 
+// Each of the driver's opaque handles has room for a token.
+template <typename Opaque>
+CUresult writeToken(Opaque* out, const HandleBroker::Token& token) {
+  *out = {};
+  copyBytes(out, bytesOf(token));
+  return CUDA_SUCCESS;
+}
+
+template <typename Opaque>
+HandleBroker::Terms termsOf(HandleBroker::Use use, const Opaque& handle) {
+  return {.use = use, .handle = std::bit_cast<decltype(HandleBroker::Terms::handle)>(handle)};
+}
+
+// Puts a token in place of the handle that the driver has given for the block at `address`.
+template <typename Opaque>
+CUresult offerBlock(Job& job, Opaque* handle, CUdeviceptr address, HandleBroker::Use use) {
+  Session& session = job.session();
+  HandleBroker::Terms terms = termsOf(use, std::exchange(*handle, {}));
+  std::unique_lock lock(session.mutex);
+  auto* block = session.memory.find(address);
+  if (block == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  if (!block->value.offer) {
+    const std::shared_ptr<Counted>& counted = block->value.counted;
+    terms.claim = counted ? counted->publish() : Claim{.bytes = static_cast<std::int64_t>(block->size)};
+    const auto offer = session.broker.offer(terms, {});
+    if (!offer) {
+      lock.unlock();
+      return session.refuse(CUDA_ERROR_OPERATING_SYSTEM, offer.error().message);
+    }
+    block->value.offer = *offer;
+  }
+  return writeToken(handle, block->value.offer->token);
+}
+
 }  // namespace
 
+CUresult hosted::cuIpcGetMemHandle(Job& job, CUipcMemHandle* pHandle, CUdeviceptr dptr) {
+  FARGPU_CHECK(job.driver().cuIpcGetMemHandle(pHandle, dptr));
+  return offerBlock(job, pHandle, dptr, HandleBroker::Use::kMemory);
+}
+
 CUresult hosted::cuIpcOpenMemHandle_v2(Job& job, CUdeviceptr* pdptr, CUipcMemHandle handle, unsigned Flags) {
-  FARGPU_CHECK(job.driver().cuIpcOpenMemHandle_v2(pdptr, handle, Flags));
-  return addOthersMemory(job, *pdptr, {Allocation::Kind::kFixed, job.ownersHeader().context});
+  FARGPU_CHECK(job.checkRoomForBlock());
+  FARGPU_LET(offer, fetchOffer(job, loadAt<HandleBroker::Token>(&handle), HandleBroker::Use::kMemory,
+                               CUDA_ERROR_INVALID_HANDLE));
+  FARGPU_LET(counted, countImported(job, offer.terms.claim));
+  FARGPU_CHECK(job.driver().cuIpcOpenMemHandle_v2(pdptr, std::bit_cast<CUipcMemHandle>(offer.terms.handle), Flags));
+  return addOthersMemory(job, *pdptr,
+                         {.kind = Allocation::Kind::kFixed, .context = job.ownersHeader().context, .counted = counted});
 }
 
 // It may have been opened more than once.
@@ -60,10 +106,32 @@ CUresult hosted::cuIpcCloseMemHandle(Job& job, CUdeviceptr dptr) {
   return CUDA_SUCCESS;
 }
 
+CUresult hosted::cuIpcGetEventHandle(Job& job, CUipcEventHandle* pHandle, CUevent event) {
+  FARGPU_CHECK(job.driver().cuIpcGetEventHandle(pHandle, event));
+  FARGPU_LET(token, offerFor(job, job.adopt(event, 0, false), termsOf(HandleBroker::Use::kEvent, *pHandle)));
+  return writeToken(pHandle, token);
+}
+
+CUresult hosted::cuIpcOpenEventHandle(Job& job, CUevent* phEvent, CUipcEventHandle handle) {
+  FARGPU_LET(offer, fetchOffer(job, loadAt<HandleBroker::Token>(&handle), HandleBroker::Use::kEvent,
+                               CUDA_ERROR_INVALID_HANDLE));
+  return job.driver().cuIpcOpenEventHandle(phEvent, std::bit_cast<CUipcEventHandle>(offer.terms.handle));
+}
+
+CUresult hosted::cuMemPoolExportPointer(Job& job, CUmemPoolPtrExportData* shareData, CUdeviceptr ptr) {
+  FARGPU_CHECK(job.driver().cuMemPoolExportPointer(shareData, ptr));
+  return offerBlock(job, shareData, ptr, HandleBroker::Use::kPoolMemory);
+}
+
 CUresult hosted::cuMemPoolImportPointer(Job& job, CUdeviceptr* address, CUmemoryPool pool,
                                         CUmemPoolPtrExportData* shareData) {
-  FARGPU_CHECK(job.driver().cuMemPoolImportPointer(address, pool, shareData));
-  return addOthersMemory(job, *address, {});
+  FARGPU_CHECK(job.checkRoomForBlock());
+  FARGPU_LET(offer, fetchOffer(job, loadAt<HandleBroker::Token>(shareData), HandleBroker::Use::kPoolMemory,
+                               CUDA_ERROR_INVALID_VALUE));
+  FARGPU_LET(counted, countImported(job, offer.terms.claim));
+  auto exported = std::bit_cast<CUmemPoolPtrExportData>(offer.terms.handle);
+  FARGPU_CHECK(job.driver().cuMemPoolImportPointer(address, pool, &exported));
+  return addOthersMemory(job, *address, {.counted = counted});
 }
 
 CUresult serve::exportHandle(Job& job) {

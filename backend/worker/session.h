@@ -26,6 +26,7 @@ struct Allocation {
   std::shared_ptr<Counted> counted;
   std::shared_ptr<void> pooled;  // In place of that, its part of a pool's reserve.
   std::shared_ptr<HandleBroker::Offer> offer;
+  std::shared_ptr<Ok> tally;  // A copy of Session::blocks.
 };
 
 // All that a worker keeps for its one program.
@@ -72,6 +73,8 @@ struct Session {
   std::shared_ptr<Counted> seat;  // Among the invite's programs.
   std::set<std::string> refusals;
   wire::Span window;
+
+  const std::shared_ptr<Ok> blocks = std::make_shared<Ok>();  // Its use count is one more than `memory` has.
 
   // A thread's idea of its current context is good only while this stays the same.
   std::atomic<std::uint64_t> contextsClosed = 0;

@@ -220,5 +220,35 @@ CASE("cuMemExportToShareableHandle", "cuMemImportFromShareableHandle", "cuMemPoo
        [&](Visit& call) { EXPECT_EQ(call.ask({Step::kReadFile, {call.word(1)}}).bytes, contents); });
 }
 
+// The program gets a token of fargpu's. The driver that imports it gets the handle that the driver exported.
+CASE("cuIpcGetMemHandle", "cuIpcOpenMemHandle_v2", "cuIpcGetEventHandle", "cuIpcOpenEventHandle",
+     "cuMemPoolExportPointer", "cuMemPoolImportPointer") {
+  const auto step = [](std::string_view symbol, const Arguments& given, const Arrival& arrival) {
+    if (symbol == trial.function->target) return forwardsAs(given, {arrival});
+    prepareAs(symbol, given, {arrival});
+    return true;
+  };
+  const bool pool = named("Pool"), event = named("Event");
+  const char* const exporting = pool ? "cuMemPoolExportPointer" : event ? "cuIpcGetEventHandle" : "cuIpcGetMemHandle";
+  const Argument shared = event ? Argument(make("CUevent")) : Argument(memory());
+  const Data drivers = sample<CUipcMemHandle>();
+  CUipcMemHandle programs{};
+  const auto giveHandle = [&](Visit& call) { call.write(call.word(0), drivers.bytes); };
+  if (!step(exporting, {&programs, shared}, {exporting, {unknown(), shared}, {}, giveHandle})) return;
+  const Data token = Data::raw(std::string(programs.reserved, sizeof programs));
+  EXPECT_NE(token.bytes, drivers.bytes);
+
+  const Token opened = event ? out(fresh("CUevent")) : out(address());
+  if (event) {
+    step("cuIpcOpenEventHandle", {opened, token}, {"cuIpcOpenEventHandle", {opened, drivers}});
+  } else if (pool) {
+    const Token into = make("CUmemoryPool");
+    step("cuMemPoolImportPointer", {opened, into, in(token)}, {"cuMemPoolImportPointer", {opened, into, in(drivers)}});
+  } else {
+    const Data flags = sample<unsigned>();
+    step("cuIpcOpenMemHandle_v2", {opened, token, flags}, {"cuIpcOpenMemHandle_v2", {opened, drivers, flags}});
+  }
+}
+
 }  // namespace
 }  // namespace fargpu::test::crossing

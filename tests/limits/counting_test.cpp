@@ -25,6 +25,21 @@ TEST_F(Counting, AKernelWithALargeFrameNeedsRoomForItsStacks) {
                     Explains("no room for a kernel's stacks")));
 }
 
+// The first 8 MiB of the heap are part of the context too.
+TEST_F(Counting, ALargerHeapOrStackCountsUntilItIsMadeSmaller) {
+  serveAndPair({"--memory", "64M"});
+  EXPECT_THAT(run(scenario({"heap=73", "heap=48", "memory", "stack=9216", "heap=8", "stack=9216", "memory"})),
+              AllOf(SucceedsWith("CUDA_ERROR_OUT_OF_MEMORY\nCUDA_SUCCESS\n24 of 64 MiB free\nCUDA_ERROR_OUT_OF_MEMORY\n"
+                                 "CUDA_SUCCESS\nCUDA_SUCCESS\n16 of 64 MiB free\n"),
+                    Explains("no room for a stack, heap or printf buffer")));
+}
+
+TEST_F(Counting, AGraphThatWouldPassTheLimitNeverRuns) {
+  serveAndPair({"--memory", "64M"});
+  EXPECT_THAT(run(scenario({"graph-of-two=40", "graph-of-two=30", "memory"})),
+              SucceedsWith("CUDA_ERROR_OUT_OF_MEMORY\ndid not run\nCUDA_SUCCESS\nran\n3 of 64 MiB free\n"));
+}
+
 TEST_F(Counting, APoolsReserveCountsUntilItsOwnProgramNeedsTheRoom) {
   serveAndPair({"--memory", "64M"});
   Process hoarder(scenario({"hoard=48", "pause", "allocate=64"}));
@@ -71,6 +86,14 @@ TEST_F(Counting, ContextsAreBoundedWithNoLimitSet) {
   serveAndPair();
   EXPECT_THAT(run(scenario({"contexts=300", "give-back", "contexts=1"})),
               AllOf(SucceedsWith("255 CUDA_ERROR_OUT_OF_MEMORY\n1 CUDA_SUCCESS\n"), Explains("256 contexts at once")));
+}
+
+// The program starts with a context, a module and two functions.
+TEST_F(Counting, HandlesAreBoundedWithNoLimitSet) {
+  hangTime *= 3;
+  serveAndPair();
+  EXPECT_THAT(run(scenario({"events=1048570", "graphs=3"})),
+              AllOf(SucceedsWith("2 CUDA_ERROR_OUT_OF_MEMORY\n"), Explains("1048576 handles at once")));
 }
 
 }  // namespace

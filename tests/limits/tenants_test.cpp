@@ -54,7 +54,7 @@ TEST_P(SharedHandles, OpenUnderTheirOwnInviteAndNoOther) {
   EXPECT_THAT(refused.err, HasSubstr("under the same invite"));
 }
 
-INSTANTIATE_TEST_SUITE_P(, SharedHandles, testing::Values("virtual", "pool"),
+INSTANTIATE_TEST_SUITE_P(, SharedHandles, testing::Values("virtual", "pool", "memory", "event"),
                          [](const auto& instance) { return instance.param; });
 
 class SharedMemory : public SharedHandles {};
@@ -71,7 +71,7 @@ TEST_P(SharedMemory, CountsOnceAndForAsLongAsAnyProgramHoldsIt) {
   EXPECT_THAT(importer.finish(), SucceedsWith("CUDA_SUCCESS\n16 of 64 MiB free\npaused\n16 of 64 MiB free\n"));
 }
 
-INSTANTIATE_TEST_SUITE_P(, SharedMemory, testing::Values("virtual"),
+INSTANTIATE_TEST_SUITE_P(, SharedMemory, testing::Values("virtual", "memory"),
                          [](const auto& instance) { return instance.param; });
 
 }  // namespace

@@ -211,6 +211,11 @@ void repeat(Value times, const std::function<CUresult()>& make) {
   std::cout << made << ' ' << nameOf(result) << '\n';
 }
 
+void makeEvents(Value count) {
+  gpu();
+  for (unsigned long left = std::stoul(count); left > 0; --left) Gpu::newEvent();
+}
+
 CUresult addContext() {
   CUcontext context = nullptr;
   const CUresult result = cuCtxCreate(&context, nullptr, 0, 0);
@@ -228,6 +233,28 @@ void launchWithFrame(Value bytes) {
   MUST(cuModuleLoadData(&module, ptx.c_str()));
   MUST(cuModuleGetFunction(&deep, module, "deep"));
   printResult(cuLaunchKernel(deep, 1, 1, 1, 1, 1, 1, 0, nullptr, nullptr, nullptr));
+}
+
+void trySetting(CUlimit limit, std::size_t bytes) {
+  gpu();
+  printResult(cuCtxSetLimit(limit, bytes));
+}
+
+// Each of its two allocations would fit alone. Says whether the graph ran.
+void launchTwoAllocations(Value mebibytes) {
+  CUgraph graph = nullptr;
+  CUgraphExec executable = nullptr;
+  CUdeviceptr block = 0;
+  const Gpu& device = gpu();
+  const CUdeviceptr ran = Gpu::newWord();
+  CUstream stream = Gpu::newStream();
+  MUST(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+  for (int i = 0; i < 2; ++i) MUST(cuMemAllocAsync(&block, std::stoul(mebibytes) * kMebibyte, stream));
+  MUST(device.fold(ran, 1, stream));
+  MUST(cuStreamEndCapture(stream, &graph));
+  MUST(cuGraphInstantiate(&executable, graph, 0));
+  printResult(cuGraphLaunch(executable, stream));
+  std::cout << (Gpu::readWord(ran, stream) != 0 ? "ran\n" : "did not run\n");
 }
 
 // Leaves that much idle in the default pool.
@@ -477,6 +504,7 @@ void runStep(Value step) {
       {"download", download},
       {"download-pinned", downloadPinned},
       {"download-word", downloadWord},
+      {"events", makeEvents},
       {"export", exportNew},
       {"fold-managed", foldManaged},
       {"fold-pinned", foldPinned},
@@ -485,6 +513,10 @@ void runStep(Value step) {
       {"frame", launchWithFrame},
       {"free", [](Value) { MUST(cuMemFree(lastAllocation)); }},
       {"give-back", [](Value) { giveBack(); }},
+      {"graph-of-two", launchTwoAllocations},
+      {"graphs",
+       [](Value count) { repeat(count, [graph = CUgraph{}]() mutable { return cuGraphCreate(&graph, 0); }); }},
+      {"heap", [](Value mebibytes) { trySetting(CU_LIMIT_MALLOC_HEAP_SIZE, std::stoul(mebibytes) * kMebibyte); }},
       {"hoard", hoard},
       {"import", importShared},
       {"init", [](Value) { MUST(cuInit(0)); }},
@@ -494,6 +526,7 @@ void runStep(Value step) {
       {"queue", queueWork},
       {"reach-pinned", reachPinned},
       {"send-text", sendText},
+      {"stack", [](Value bytes) { trySetting(CU_LIMIT_STACK_SIZE, std::stoul(bytes)); }},
       {"unknown-table", askForUnknownTable},
       {"unsupported", [](Value) { std::cout << cuGraphicsUnregisterResource(nullptr) << '\n'; }},
       {"upload", upload},

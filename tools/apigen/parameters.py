@@ -115,7 +115,7 @@ def created_handle(each: Parameter, row: Row) -> Crossing:
         f"&{name}",
         request=schema_field(name, "UInt32"),
         client_send=f"in.set{access}(request.changes({name}));",
-        worker_receive=f"{each.pointee} {name} = nullptr;",
+        worker_receive=f"FARGPU_CHECK(job.checkRoomForHandle()); {each.pointee} {name} = nullptr;",
         worker_done=f"FARGPU_CHECK(job.bind(in.get{access}(), {name}{parents}));",
     )
 
@@ -136,6 +136,8 @@ def values(each: Parameter, row: Row, direction: str, optional: bool, length: st
         crossing.client_send = f"in.set{access}({name} != nullptr);"
         source = f"job.output<{kind}>(in.get{access}(), {length}, {presence})"
     crossing.worker_receive = f"FARGPU_LET({name}, {source});"
+    if direction == "new":
+        crossing.worker_receive += " FARGPU_CHECK(job.checkRoomForHandle());"
     if direction == "in":
         return crossing
     owner = row.notes.get("owner")
