@@ -217,8 +217,7 @@ Status Listener::admit(Fd socket, Stranger& stranger) {
                       .memory = grant->memory,
                       .lease = settings_.lease,
                       .release = settings_.release,
-                      .cudaVersion = settings_.gpus.cudaVersion,
-                      .narrowsGpus = true};
+                      .cudaVersion = settings_.gpus.cudaVersion};
   FARGPU_TRY(deriveSession(*stream, admission));
   if (application.asksAbout) admission.refusal = whyOver(application.name, *application.asksAbout);
   for (unsigned i = 0; i < gpus->count; ++i) admission.gpus.emplace_back(gpus->list[i].name.data());

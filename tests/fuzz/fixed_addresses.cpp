@@ -4,12 +4,13 @@
 #include <sys/mman.h>
 
 #include <random>
+#include <tuple>
 
 // AddressSanitizer takes these addresses, so the window for pinned memory must be recorded beyond them.
 __attribute__((constructor)) static void takeLowAddresses() {
   constexpr std::size_t kStart = 0x1'0000'0000, kEnd = 0x41'0000'0000;
-  ::mmap(reinterpret_cast<void*>(kStart), kEnd - kStart, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE,
-         -1, 0);
+  std::ignore = ::mmap(reinterpret_cast<void*>(kStart), kEnd - kStart, PROT_NONE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
 }
 
 __attribute__((visibility("default"))) std::random_device::result_type std::random_device::_M_getval() {

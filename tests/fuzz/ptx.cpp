@@ -44,8 +44,8 @@ constexpr const char* kRarerInstructions[] = {
     "cp.async.bulk.tensor.2d.shared::cluster.global.tile.mbarrier::complete_tx::bytes [r], [x, {a, b}], [r]",
     "mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 {r, r}, {a, a, a, a}, {b, b}, {r, r}",
     "mma.sync.aligned.m16n8k32.row.col.s32.s8.u8.s32 {r, r, r, r}, {a, a, a, a}, {b, b}, {r, r, r, r}",
-    "ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {a, b}, [wide]; stmatrix.sync.aligned.m8n8.x1.shared.b16 [wide], "
-    "{a}",
+    "ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {a, b}, [wide]",
+    "stmatrix.sync.aligned.m8n8.x1.shared.b16 [wide], {a}",
     "movmatrix.sync.aligned.m8n8.trans.b16 r, a",
     "tex.grad.2d.v4.f32.f32 {r, r, r, r}, [x, {a, b}], {a, b}, {a, b}; tld4.r.2d.v4.f32.f32 {r, r, r, r}, [x, {a, b}]",
     "txq.width.b32 r, [x]; suq.height.b32 r, [x]",

@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <malloc.h>
 #include <sys/resource.h>
 
 #include <csignal>
@@ -19,6 +20,7 @@ void prepareToServe() {
   files.rlim_cur = files.rlim_max;
   ::setrlimit(RLIMIT_NOFILE, &files);
   std::signal(SIGPIPE, SIG_IGN);
+  ::mallopt(M_MMAP_THRESHOLD, 128 * kKiB);  // Or glibc raises it, and keeps the buffers of sessions that have ended.
 }
 
 // What follows `run`'s own options is the program's, word for word, so the parser never sees it. Returns how many words

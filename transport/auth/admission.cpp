@@ -71,10 +71,9 @@ Result<Admission> receiveAdmission(Stream& stream, Admission admission, Clock::t
     admission.carrier = printable(in.getCarrier().cStr());
     admission.memory = in.getMemory();
     admission.lease = std::chrono::seconds(std::max(in.getLeaseSeconds(), 1U));
-    admission.version = std::max<std::uint16_t>(in.getVersion(), 1);
+    admission.version = in.getVersion();
     admission.release = printable(in.getRelease().cStr());
     admission.cudaVersion = in.getCudaVersion();
-    admission.narrowsGpus = in.getNarrowsGpus();
     for (auto gpu : in.getGpus()) admission.gpus.push_back(printable(gpu.cStr()));
     return admission;
   });
@@ -119,8 +118,6 @@ Result<Admission> applyTo(const Pairing& host, bool wantsSession, Caller caller,
   if (!admission) return Error{fmt::format("cannot use the host at {}: {}", where, admission.error().message)};
   if (!admission->refusal.empty())
     return Error{fmt::format("the host at {} refused us: {}", where, admission->refusal)};
-  if (!host.nodeGpus.empty() && !admission->narrowsGpus)
-    return Error{fmt::format("the host at {} is too old to give a node only some GPUs; upgrade fargpu there", where)};
   return admission;
 }
 
@@ -179,7 +176,6 @@ Status sendAdmission(Stream& stream, const Admission& admission) {
     out.setVersion(admission.version);
     out.setRelease(admission.release);
     out.setCudaVersion(admission.cudaVersion);
-    out.setNarrowsGpus(admission.narrowsGpus);
     auto gpus = out.initGpus(admission.gpus.size());
     for (unsigned i = 0; i < gpus.size(); ++i) gpus.set(i, admission.gpus[i]);
   });

@@ -64,7 +64,6 @@ struct Admission {
   std::uint16_t version = kProtocolVersion;
   std::string release;
   std::uint32_t cudaVersion = 0;
-  bool narrowsGpus = false;
 };
 
 enum class Transport : std::uint8_t { kAuto, kTcp, kRdma };

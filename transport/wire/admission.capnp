@@ -28,5 +28,4 @@ struct Admission {
   version @5 :UInt16;      # The host's, of the protocol.
   release @6 :Text;        # The host's, of fargpu.
   cudaVersion @7 :UInt32;  # Its driver's, as cuDriverGetVersion gives it.
-  narrowsGpus @8 :Bool;    # It knows nodeGpus. An older host would hand the node them all.
 }
