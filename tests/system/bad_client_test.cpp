@@ -278,7 +278,7 @@ TEST_F(BadTenant, EveryKindOfCopyRefusesRowsThatLeaveTheirBlock) {
 }
 
 TEST_F(BadTenant, AMirrorMustLieInTheWindowOrBeAManagedVariable) {
-  constexpr std::uint64_t kWindow = 128 * kGiB, kSize = kMiB;
+  constexpr std::uint64_t kWindow = 320 * kGiB, kSize = kMiB;  // Clear of the sanitizers' memory.
   const auto mirror = [&](Message message, wire::Mirror::Kind kind, std::uint64_t address, std::uint64_t size) {
     return ask(message, encode<wire::Mirror>([&](auto out) {
                  out.setKind(kind);
