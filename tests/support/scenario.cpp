@@ -541,13 +541,6 @@ void runStep(Value step) {
 }  // namespace
 }  // namespace fargpu::test
 
-#ifdef __SANITIZE_ADDRESS__
-// Some tests give this program an empty environment.
-extern "C" __attribute__((visibility("default"))) const char* __asan_default_options() {
-  return "protect_shadow_gap=0:detect_leaks=0";
-}
-#endif
-
 int main(int count, char** words) {
   int status = 0;
   try {

@@ -37,8 +37,8 @@ def against_cpu(operation: Callable[[torch.Tensor, torch.Tensor], torch.Tensor])
 def resnet() -> None:
     import torchvision
 
-    model = torchvision.models.resnet18(weights=None).cuda()
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
+    model = torchvision.models.resnet50(weights=None).cuda()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.001, momentum=0.9)
     images, labels = torch.randn(16, 3, 224, 224), torch.randint(1000, (16,))
 
     def step() -> torch.Tensor:
