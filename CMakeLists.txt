@@ -21,6 +21,7 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 include_directories(${PROJECT_SOURCE_DIR})
 
 option(FARGPU_TESTS "Build the tests and benchmarks" ON)
+option(FARGPU_KUBERNETES "Build the device plugin, which needs gRPC" OFF)
 set(FARGPU_CUDA_HOME /usr/local/cuda CACHE PATH "A CUDA 13.0 toolkit: its include/ and bin/nvcc are used")
 set(FARGPU_NVML_INCLUDE ${FARGPU_CUDA_HOME}/include CACHE PATH "The folder of CUDA 13.0's nvml.h")
 
@@ -45,6 +46,9 @@ add_subdirectory(vdev)
 add_subdirectory(backend)
 add_subdirectory(tools/cli)
 add_subdirectory(tools/deploy)
+if(FARGPU_KUBERNETES)
+  add_subdirectory(tools/kubernetes/plugin)
+endif()
 include(tools/release/install.cmake)
 
 if(FARGPU_TESTS)

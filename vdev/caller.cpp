@@ -1,7 +1,6 @@
 #include "vdev/caller.h"
 
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include <fstream>
@@ -34,18 +33,16 @@ Result<Fd, int> takeDescriptor(pid_t thread, int number) {
   return taken;
 }
 
-Caller callerOf(const Fd& door) {
+Caller callerOf(const Fd& door, const wire::Knock& knock) {
   ucred peer{};
   socklen_t size = sizeof peer;
-  struct stat space{};
-  if (::getsockopt(door.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 ||
-      ::stat(("/proc/" + std::to_string(peer.pid) + "/ns/pid").c_str(), &space) != 0) {
-    return {};
-  }
+  ::getsockopt(door.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size);
+  const std::uint64_t seen = wire::pidNamespaceOf(std::to_string(peer.pid));
   std::string identity;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> identity;
-  identity += std::to_string(space.st_ino);
-  return {static_cast<std::uint32_t>(statusOf(peer.pid, "NSpid:")),
+  // So a claim never matches a namespace that we saw.
+  identity += seen != 0 ? std::to_string(seen) : "claimed" + std::to_string(knock.pidNamespace);
+  return {static_cast<std::uint32_t>(seen != 0 ? statusOf(peer.pid, "NSpid:") : knock.pid),
           loadAt<std::uint64_t>(sha256(std::as_bytes(std::span(identity))).data())};
 }
 

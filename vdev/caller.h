@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include "transport/auth/admission.h"
+#include "transport/wire/door.h"
 
 namespace fargpu::vdev {
 
@@ -12,7 +13,7 @@ Result<Fd, int> takeDescriptor(pid_t thread, int number);
 
 bool isLocalPacketSocket(const Fd& fd);
 
-// Who made the other end of `door`.
-Caller callerOf(const Fd& door);
+// Who made the other end of `door`. Only a caller that we cannot see is taken at its word.
+Caller callerOf(const Fd& door, const wire::Knock& knock);
 
 }  // namespace fargpu::vdev

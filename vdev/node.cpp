@@ -4,7 +4,6 @@
 #include <cuse_lowlevel.h>
 #include <fcntl.h>
 #include <sys/mount.h>
-#include <sys/socket.h>
 
 #include <climits>
 
@@ -103,20 +102,8 @@ fuse_session* fuseSession(Node& node) {
   return session;
 }
 
-// systemd then starts what is ordered after us, such as a container engine.
-void tellSystemdOfReadiness() {
-  const char* name = std::getenv("NOTIFY_SOCKET");
-  if (name == nullptr) return;
-  sockaddr_un address{.sun_family = AF_UNIX};
-  const std::size_t size = std::string_view(name).copy(address.sun_path, sizeof address.sun_path);
-  if (name[0] == '@') address.sun_path[0] = '\0';
-  const std::string_view ready = "READY=1";
-  ::sendto(Fd(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)).get(), ready.data(), ready.size(), MSG_DONTWAIT,
-           reinterpret_cast<sockaddr*>(&address), offsetof(sockaddr_un, sun_path) + size);
-}
-
 // The session is never destroyed, since other threads may answer requests until the process ends.
-Status serveNode(Node& node, bool cuse, const char* kind, const Fd& device) {
+Status serveNode(Node& node, bool cuse, const char* kind, const Fd& device, const std::function<void()>& ready) {
   fuse_session* session = cuse ? cuseSession(node) : fuseSession(node);
   const fuse_custom_io io{
       .writev = [](int fd, iovec* parts, int count,
@@ -137,7 +124,7 @@ Status serveNode(Node& node, bool cuse, const char* kind, const Fd& device) {
   if (!cuse) ::fuse_lowlevel_notify_inval_inode(session, FUSE_ROOT_ID, -1, 0);
   if (cuse && ::chmod(node.path.c_str(), node.mode) != 0) return Error::fromErrno("set the mode of " + node.path);
   log("{} is ready: a {}", node.path, kind);
-  tellSystemdOfReadiness();
+  ready();
   const int result = ::fuse_session_loop(session);  // Or the number of the signal that stopped it.
   if (result < 0) return Error::fromCode("serve the node", -result);
   return Ok{};
@@ -188,7 +175,7 @@ bool getsCuse(const std::string& path) {
          Fd(::open("/dev/cuse", O_RDWR | O_CLOEXEC));
 }
 
-Status presentNode(const std::string& path, mode_t mode, Pairing host) {
+Status presentNode(const std::string& path, mode_t mode, Pairing host, const std::function<void()>& ready) {
   if (::geteuid() != 0) return Error{"`fargpu attach` must run as root; `fargpu run` need not"};
   if (wire::knock(path, wire::Knock::Purpose::kDescribe))
     return Error{path + " is already attached; stop that `fargpu attach`, or choose another --node"};
@@ -199,7 +186,7 @@ Status presentNode(const std::string& path, mode_t mode, Pairing host) {
   const bool cuse = isCuse(loan.device);
   const char* kind = cuse ? "CUSE device" : "FUSE file";
   static Node* const node = new Node(path, mode, std::move(host), kind, std::move(ledger));
-  Status served = serveNode(*node, cuse, kind, loan.device);
+  Status served = serveNode(*node, cuse, kind, loan.device, ready);
   node->files.closeAll();
   returnNode(path, loan);
   return served;

@@ -11,6 +11,6 @@ namespace fargpu::vdev {
 bool getsCuse(const std::string& path);
 
 // Presents the node at `path`, which must be absolute, until a signal asks us to stop.
-Status presentNode(const std::string& path, mode_t mode, Pairing host);
+Status presentNode(const std::string& path, mode_t mode, Pairing host, const std::function<void()>& ready);
 
 }  // namespace fargpu::vdev

@@ -53,11 +53,11 @@ Status Relay::serve(const Fd& door) const {
   if (knock.version != wire::kDoorVersion) {
     return Error{"the program's libcuda.so.1 and the relay are from different releases of fargpu"};
   }
-  if (knock.purpose == wire::Knock::Purpose::kSession) return carry(door);
+  if (knock.purpose == wire::Knock::Purpose::kSession) return carry(door, callerOf(door, knock));
   return answer(door, true, fmt::format("{} to {}, over {}", door_, host_.invite.address.text(), describeCarrier()));
 }
 
-Status Relay::carry(const Fd& door) const {
+Status Relay::carry(const Fd& door, Caller caller) const {
   FARGPU_LET(memory, Channel::createMemory());
   FARGPU_LET(channel, Channel::map(memory.get()));
   FARGPU_LET(control, localPair());
@@ -73,7 +73,7 @@ Status Relay::carry(const Fd& door) const {
   }
 
   bool applied = false;
-  const Result<Admission> admission = applyTo(host_, true, callerOf(door), [&](const Admission& derived) {
+  const Result<Admission> admission = applyTo(host_, true, caller, [&](const Admission& derived) {
     keys.set_value(derived);
     applied = true;
   });

@@ -22,7 +22,7 @@ class Relay {
 
  private:
   Status serve(const Fd& door) const;
-  Status carry(const Fd& door) const;
+  Status carry(const Fd& door, Caller caller) const;
 
   const Pairing host_;
   const std::string door_;

@@ -52,7 +52,7 @@ void Listener::judgeExcess() {
     Findings& findings = session.findings;
     findings.over = session.share->charge({}).available < -kToleratedExcess ? findings.over + 1 : 0;
     if (findings.over == 0) continue;
-    Session*& other = worst[session.name];
+    Session*& other = worst[session.application->name];
     if (other == nullptr || findings.lastUnreported > other->findings.lastUnreported) other = &session;
   }
   for (const auto& [name, session] : worst) {

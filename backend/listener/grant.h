@@ -23,8 +23,11 @@ struct Grant {
 
   // Tells this invite from a later one of the same name. Workers see it, so it is not the secret's own digest.
   Digest identity() const { return sha256(secretDigest); }
-  std::string tenant() const { return toHex(identity()).substr(0, 32); }
-  std::filesystem::path folderIn(const std::filesystem::path& home) const { return home / "tenants" / tenant(); }
+  std::filesystem::path folderIn(const std::filesystem::path& home) const {
+    return home / "tenants" / toHex(identity()).substr(0, 32);
+  }
+  // Not inside the folder, where a worker could leave a link.
+  std::filesystem::path podFoldersIn(const std::filesystem::path& home) const { return folderIn(home) += ".pods"; }
 };
 
 // Looks a name up afresh each time, so that invites and revocations take effect at once.

@@ -1,17 +1,14 @@
 #include "backend/listener/listener.h"
 
 #include <fcntl.h>
-#include <kj/common.h>
 #include <poll.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 
-#include <csignal>
 #include <thread>
 
 #include "backend/listener/link_probe.h"
+#include "backend/listener/tenant.h"
 #include "backend/worker/visible_gpus.h"
-#include "transport/auth/hmac.h"
 #include "transport/base/local_socket.h"
 #include "transport/base/log.h"
 
@@ -20,14 +17,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::size_t kMaxStrangers = 1024, kMaxEndings = 4096;
-
-// Workers count programs, but only once CUDA starts. Each may have a session for NVML too, and so may a few monitors.
-std::size_t mostSessionsFor(const Grant& grant) {
-  constexpr std::size_t kMonitors = 8;
-  return std::min(grant.sessions != 0 ? 2 * std::size_t{grant.sessions} + kMonitors : SIZE_MAX,
-                  worker::kMaxSessionsForName);
-}
+constexpr std::size_t kMaxStrangers = 1024;
 
 // Returns the first entry that names none of `among`.
 Result<worker::Gpus, std::string> chooseGpus(const worker::Gpus& among, const std::vector<std::string>& entries) {
@@ -96,6 +86,7 @@ void Listener::keepHouse() {
     try {
       caches_.tidy(settings_.findGrant);
       std::unique_lock lock(mutex_);
+      forgetEndedPods();
       if (!spare_) {
         lock.unlock();
         Result<WorkerProcess> started = WorkerProcess::start(settings_.program, "worker", settings_.driver);
@@ -180,6 +171,7 @@ Result<Grant> Listener::authenticate(const Application& application) const {
   if (application.cleartext && !settings_.allowCleartext) {
     return Error{"it requires encryption; pair without --cleartext, or serve with --allow-cleartext"};
   }
+  FARGPU_TRY(checkPod(application));
   return *grant;
 }
 
@@ -192,6 +184,19 @@ Result<worker::Gpus> Listener::grantedGpus(const Grant& grant, const Application
   return Error{
       fmt::format("the node asks for GPU {}, which is not among the {} that the invite grants; mend its --gpus",
                   printable(narrowed.error().substr(0, 64)), granted->count)};
+}
+
+Stock Listener::reserve(const Application& application, const Reservation& wanted, const Grant& grant,
+                        const worker::Gpus& gpus) {
+  const std::lock_guard lock(mutex_);
+  Stock stock{.draining = draining_};
+  stock.gpus =
+      holdings_.reserve({application.name, application.holder}, wanted, {gpus, grant.memory, draining_}, Clock::now());
+  for (const auto& [id, session] : sessions_) {
+    const Application& other = *session.application;
+    if (other.name == application.name && other.holder == application.holder) stock.busyNodes.push_back(other.node);
+  }
+  return stock;
 }
 
 Status Listener::admit(Fd socket, Stranger& stranger) {
@@ -221,157 +226,12 @@ Status Listener::admit(Fd socket, Stranger& stranger) {
   FARGPU_TRY(deriveSession(*stream, admission));
   if (application.asksAbout) admission.refusal = whyOver(application.name, *application.asksAbout);
   for (unsigned i = 0; i < gpus->count; ++i) admission.gpus.emplace_back(gpus->list[i].name.data());
+  if (application.reservation) admission.stock = reserve(application, *application.reservation, *grant, *gpus);
   if (application.probesLink) return answerLinkProbe(*stream, admission, application.cleartext);
   if (!application.question.empty() && settings_.answer)
     return sendAnswer(*stream, admission, settings_.answer(application.name, application.question));
   if (!application.wantsSession) return sendAdmission(*stream, admission);
   return runSession(std::move(stream), application, *grant, *gpus, admission);
-}
-
-// With `mutex_` held.
-Result<WorkerProcess> Listener::takeWorker(const std::string& name, const Grant& grant) {
-  if (draining_) return Error{"it is about to stop, and starts no new sessions; try again when it is back"};
-  const auto same = [&](const auto& each) { return each.second.name == name; };
-  if (const std::size_t count = std::count_if(sessions_.begin(), sessions_.end(), same);
-      count >= mostSessionsFor(grant)) {
-    return Error{fmt::format("this invite already has {} sessions, NVML's among them; end some programs", count)};
-  }
-  std::optional<WorkerProcess> spare = std::move(spare_);
-  spare_.reset();
-  if (spare && !awaitFd(spare->ledger(), 0, 0ms)) return std::move(*spare);
-  return WorkerProcess::start(settings_.program, "worker", settings_.driver);
-}
-
-Status Listener::runSession(std::unique_ptr<Stream> stream, const Application& application, const Grant& grant,
-                            const worker::Gpus& gpus, const Admission& admission) {
-  Accounts::Share share(accounts_, application, {grant.memory, grant.pinned, grant.sessions});
-  const auto sharedMemory = sharedMemory_.of(grant.tenant());  // It must outlast the worker.
-  FARGPU_LET(usageMemory, sealedMemory("fargpu-usage", sizeof(worker::Usage)));
-  FARGPU_LET(usage, Mapping::shared(usageMemory.get(), sizeof(worker::Usage)));
-
-  std::unique_lock lock(mutex_);
-  Result<WorkerProcess> process = takeWorker(application.name, grant);
-  Session* session = nullptr;
-  if (process) {
-    const SessionState state{application.name,
-                             peerAddress(stream->socket()).host,
-                             static_cast<std::uint32_t>(process->pid()),
-                             application.caller.pid,
-                             Clock::now(),
-                             application.cleartext};
-    session = &sessions_[admission.session];
-    *session = {application.name,
-                process->lanes(),
-                application.caller,
-                reinterpret_cast<worker::Usage*>(usage.data()),
-                &*process,
-                &gpus,
-                state,
-                application.node,
-                &share};
-    ++totals_[application.name].sessions;
-  }
-  sessionsChanged_.notify_all();
-  lock.unlock();
-  if (!process) return refuse(*stream, process.error());
-  std::string ending = "did not start";
-  const auto unlist = kj::defer([&] {
-    const Traffic traffic = process->traffic();
-    lock.lock();
-    sessions_.erase(admission.session);
-    totals_[application.name].traffic += traffic;
-    if (endings_.size() == kMaxEndings) endings_.pop_back();
-    endings_.push_front({admission.session, application.name, ending});
-    sessionsChanged_.notify_all();
-    lock.unlock();
-  });
-
-  const Caches::Stores stores = caches_.storesFor(application.name, grant);
-  worker::Setup setup{admission.sessionKey, application.cleartext,  settings_.dropPrivileges, share.limits(), gpus,
-                      settings_.lease,      stores.data != nullptr, stores.modules != nullptr};
-  settings_.home.native().copy(setup.home.data(), PATH_MAX - 1);
-  grant.folderIn(settings_.home).native().copy(setup.folder.data(), PATH_MAX - 1);
-  sharedMemory->native().copy(setup.sharedMemory.data(), PATH_MAX - 1);
-  // Each `fargpu run` with no host has a listener of its own, and their programs are all the user's.
-  if (settings_.dropPrivileges) setup.sharingKey = hmacSha256(sharingSeed_, grant.identity());
-  std::vector<int> shared = {usageMemory.get()};
-  for (const auto& store : {stores.data, stores.modules}) {
-    if (store) shared.push_back(store->file());
-  }
-  FARGPU_TRY(sendPacket(process->ledger(), bytesOf(setup), shared));
-  FARGPU_TRY(sendAdmission(*stream, admission));
-  stream.reset();
-
-  const pid_t pid = process->pid();
-  log("{} started a session, in process {}", application.name, pid);
-  ending = supervise(*process, *session, application);
-  process->stop();
-  lock.lock();
-  session->findings = {.ended = true};
-  share.clear();
-  for (worker::GpuUsage& each : *session->usage) each.contexts = 0;
-  lock.unlock();
-  log("{}'s session in process {} {}", application.name, pid, ending);
-  return Ok{};
-}
-
-// Under a node's limit, only those that share it. Nodes may number a GPU differently.
-worker::ClientProcesses Listener::listProcesses(const Application& asker, const worker::Gpus& gpus, std::size_t gpu) {
-  worker::ClientProcesses found;
-  if (gpu >= gpus.count) return found;
-  const std::lock_guard lock(mutex_);
-  for (const auto& [id, session] : sessions_) {
-    if (session.name != asker.name || (asker.nodeMemory != 0 && session.node != asker.node)) continue;
-    const worker::Gpu* same = worker::findGpu(*session.gpus, gpus.list[gpu].uuid.data());
-    if (same == nullptr) continue;
-    const worker::GpuUsage* used = &(*session.usage)[same - session.gpus->list.data()];
-    const auto hasContext = [](const worker::GpuUsage& each) { return each.contexts != 0; };
-    if (!hasContext(*used)) continue;
-    const bool first = std::none_of<const worker::GpuUsage*>(session.usage->data(), used, hasContext);
-    const bool visible = session.caller.pidNamespace == asker.caller.pidNamespace;
-    found.list.at(found.count++) = {.pid = visible ? session.caller.pid : 0,
-                                    .bytes = used->bytes + (first ? session.findings.unreported : 0)};
-  }
-  return found;
-}
-
-// Keeps the worker's accounts until it ends, or must be ended. Returns which, in words.
-std::string Listener::supervise(WorkerProcess& process, Session& session, const Application& application) {
-  const auto dismiss = [&](std::string_view why) {
-    why.copy(session.usage->farewell.data(), session.usage->farewell.size() - 1);
-    if (sendPacket(process.lanes(), bytesOf(worker::kInviteEnded))) awaitFd(process.ledger(), 0, 1s);
-  };
-  for (auto nextCheck = Clock::now() + 1s;;) {
-    if (Clock::now() >= nextCheck) {
-      nextCheck = Clock::now() + 1s;
-      // A record that cannot be read just now is no reason to end running work.
-      if (settings_.findGrant(application.name) && !authenticate(application)) {
-        dismiss("the invite was revoked, or has expired");
-        return "was ended with its invite";
-      }
-      std::unique_lock lock(mutex_);
-      const std::string verdict = session.findings.verdict;
-      lock.unlock();
-      if (!verdict.empty()) {
-        dismiss(verdict);
-        return "was ended, as " + verdict;
-      }
-    }
-    if (!awaitFd(process.ledger(), POLLIN, 1s)) continue;
-    worker::Charge charge;
-    if (!receivePacket(process.ledger(), mutableBytesOf(charge), 0ms)) break;
-    const Status answered =
-        charge.kind == worker::Charge::Kind::kList
-            ? sendPacket(process.ledger(), bytesOf(listProcesses(application, *session.gpus, charge.key)))
-            : sendPacket(process.ledger(), bytesOf(session.share->charge(charge)));
-    if (!answered) break;
-  }
-  const int status = process.stop();
-  if (WIFSIGNALED(status)) return fmt::format("was killed by signal {}", WTERMSIG(status));
-  if (WEXITSTATUS(status) == worker::kFailed) return "failed; the log of `fargpu serve` says why";
-  if (WEXITSTATUS(status) != worker::kClientAbsent) return "ended";
-  return fmt::format("was ended, as its client had closed the connection or was away for more than the lease of {} s",
-                     settings_.lease.count());
 }
 
 }  // namespace fargpu::listener

@@ -8,6 +8,7 @@
 #include "backend/listener/caches.h"
 #include "backend/listener/gpu_watch.h"
 #include "backend/listener/grant.h"
+#include "backend/listener/holdings.h"
 #include "backend/sandbox/shared_memory.h"
 
 namespace fargpu::listener {
@@ -51,14 +52,12 @@ class Listener {
   };
 
   struct Session {
-    std::string name;
+    const Application* application = nullptr;
     int lanes = -1;
-    Caller caller;
     worker::Usage* usage = nullptr;
     const WorkerProcess* process = nullptr;
     const worker::Gpus* gpus = nullptr;
     SessionState state;  // The part that never changes.
-    std::uint64_t node = 0;
     Accounts::Share* share = nullptr;
     Findings findings;
   };
@@ -69,7 +68,11 @@ class Listener {
   };
 
   [[noreturn]] void keepHouse();
-  Result<WorkerProcess> takeWorker(const std::string& name, const Grant& grant);
+  Result<WorkerProcess> takeWorker(const Application& application, const Grant& grant, const worker::Gpus& gpus);
+  Status checkHolding(const Application& application, const worker::Gpus& gpus);
+  Stock reserve(const Application& application, const Reservation& wanted, const Grant& grant,
+                const worker::Gpus& gpus);
+  void forgetEndedPods();
   std::string whyOver(const std::string& name, const SessionId& session);
   void serve(Fd socket, Stranger& stranger);
   Status admit(Fd socket, Stranger& stranger);
@@ -92,6 +95,7 @@ class Listener {
   Secret sharingSeed_{};
   Accounts accounts_;
   Caches caches_;
+  Holdings holdings_{settings_.lease, Clock::now()};
   sandbox::SharedMemoryFolders sharedMemory_;
 
   std::mutex mutex_;  // Guards the rest.
@@ -101,6 +105,7 @@ class Listener {
   std::deque<Ending> endings_;  // The latest, for clients that come back too late.
   std::optional<WorkerProcess> spare_;
   std::map<std::string, InviteTotals> totals_;  // Without the traffic of running sessions.
+  std::map<PodName, PodTotals> podTotals_;      // Likewise.
   std::atomic<std::uint64_t> refusals_ = 0;
   bool draining_ = false;
 };

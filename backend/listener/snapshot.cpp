@@ -2,10 +2,22 @@
 
 namespace fargpu::listener {
 
+// With `mutex_` held.
+void Listener::forgetEndedPods() {
+  const auto now = Clock::now();
+  for (const auto& [id, session] : sessions_) {
+    if (!session.state.pod.empty()) podTotals_[{session.state.invite, session.state.pod}].lastSeen = now;
+  }
+  std::erase_if(podTotals_, [&](const auto& each) { return now - each.second.lastSeen > settings_.lease; });
+}
+
 Snapshot Listener::snapshot() {
-  Snapshot now{.cachedInMemory = caches_.bytesInMemory(), .refusals = refusals_};
+  Snapshot now{.reserved = holdings_.reservedByUuid(Clock::now()),
+               .cachedInMemory = caches_.bytesInMemory(),
+               .refusals = refusals_};
   const std::lock_guard lock(mutex_);
   now.totals = totals_;
+  now.pods = podTotals_;
   now.draining = draining_;
   for (const auto& [id, session] : sessions_) {
     SessionState& state = now.sessions.emplace_back(session.state);
@@ -17,6 +29,7 @@ Snapshot Listener::snapshot() {
     }
     state.traffic = session.process->traffic();
     now.totals[state.invite].traffic += state.traffic;
+    if (!state.pod.empty()) now.pods[{state.invite, state.pod}].traffic += state.traffic;
   }
   std::sort(now.sessions.begin(), now.sessions.end(),
             [](const auto& a, const auto& b) { return a.started < b.started; });

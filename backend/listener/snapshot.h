@@ -26,6 +26,7 @@ struct SessionState {
   std::uint32_t worker = 0, program = 0;  // Process ids, here and on the client.
   Clock::time_point started;
   bool cleartext = false;
+  std::string pod;                              // NAMESPACE/POD/CONTAINER, or empty.
   std::string transport;                        // "tcp" or "rdma"; empty until a lane is connected.
   std::map<std::string, std::uint64_t> memory;  // By the UUID of each GPU that it has a context on.
   Traffic traffic;
@@ -37,9 +38,23 @@ struct InviteTotals {
   Traffic traffic;
 };
 
+struct PodName {
+  std::string invite, pod;
+
+  auto operator<=>(const PodName&) const = default;
+};
+
+// Kept for a lease after the pod's last session.
+struct PodTotals {
+  Traffic traffic;
+  Clock::time_point lastSeen;
+};
+
 struct Snapshot {
   std::vector<SessionState> sessions;
   std::map<std::string, InviteTotals> totals;
+  std::map<PodName, PodTotals> pods;
+  std::map<std::string, std::uint64_t> reserved;        // Bytes, by the UUID of each GPU.
   std::map<std::string, std::uint64_t> cachedInMemory;  // Bytes, by invite.
   std::uint64_t refusals = 0;
   bool draining = false;

@@ -72,6 +72,7 @@ CUresult listGpus(const Driver& driver, Gpus& gpus) {
     name.copy(gpu.name.data(), gpu.name.size() - 1);
     uuidText(bytesOf(uuid)).copy(gpu.uuid.data(), gpu.uuid.size() - 1);
     driver.cuDeviceGetPCIBusId(gpu.busId.data(), static_cast<int>(gpu.busId.size()) - 1, device);
+    FARGPU_CHECK(driver.cuDeviceTotalMem_v2(&gpu.memory, device));
     int processors = 0, threads = 0;
     driver.cuDeviceGetAttribute(&processors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
     driver.cuDeviceGetAttribute(&threads, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, device);

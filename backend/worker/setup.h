@@ -27,6 +27,7 @@ struct Gpu {
   std::array<char, 256> name{};
   std::array<char, 48> uuid{};  // As CUDA_VISIBLE_DEVICES spells it.
   std::array<char, 32> busId{};
+  std::uint64_t memory = 0;
   std::uint64_t residentThreads = 0;  // The driver keeps a stack for each.
 
   // An estimate, as no call tells it: the default stacks, as much again, and a fixed part.

@@ -11,14 +11,16 @@ add_compile_definitions(FARGPU_VERSION="${PROJECT_VERSION}" FARGPU_MULTIARCH="${
 add_library(smi OBJECT smi.cpp)
 target_link_libraries(smi PUBLIC transport_core cuda_headers)
 
+# What the command shares with the device plugin.
+add_library(daemon_support STATIC child.cpp gifts.cpp home.cpp monitoring.cpp record.cpp)
+target_link_libraries(daemon_support PUBLIC transport prometheus-cpp::core tomlplusplus::tomlplusplus PRIVATE PkgConfig::kj_http)
+
 add_executable(fargpu command_line.cpp main.cpp manual.cpp settings_file.cpp)
 add_library(commands OBJECT
-  activity.cpp bench_command.cpp cache_command.cpp cdi_command.cpp child.cpp client_commands.cpp doctor_command.cpp
-  home.cpp host_commands.cpp record.cpp run_command.cpp status_command.cpp summary.cpp top_command.cpp wsl.cpp)
-target_link_libraries(commands PUBLIC backend vdev tomlplusplus::tomlplusplus PRIVATE nlohmann_json::nlohmann_json)
-add_library(metrics OBJECT metrics.cpp)
-target_link_libraries(metrics PRIVATE backend prometheus-cpp::core PkgConfig::kj_http)
-target_link_libraries(fargpu PRIVATE commands metrics smi CLI11::CLI11)
+  activity.cpp bench_command.cpp cache_command.cpp cdi_command.cpp client_commands.cpp doctor_command.cpp
+  host_commands.cpp metrics.cpp run_command.cpp status_command.cpp summary.cpp top_command.cpp wsl.cpp)
+target_link_libraries(commands PUBLIC backend vdev daemon_support PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(fargpu PRIVATE commands smi CLI11::CLI11)
 
 # The CUDA program that `bench` and `doctor` run.
 add_executable(fargpu_bench ${PROJECT_SOURCE_DIR}/tests/bench/cubench.cpp)

@@ -9,9 +9,9 @@
 namespace fargpu::cli {
 
 // Missing and unknown keys do no harm, so the two ends may be of different releases.
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Activity::Gpu, name, uuid, sessions, memory)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Activity::Gpu, name, uuid, sessions, memory, total, reserved)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Activity::Session, invite, peer, transport, cleartext, worker, pid,
-                                                seconds, memory, received, sent)
+                                                seconds, memory, received, sent, pod)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Activity::Totals, started, received, sent, cached)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Activity, gpus, sessions, invites, refusals, draining)
 
@@ -37,7 +37,7 @@ std::string Reporter::answer(const std::string& name, std::string_view question)
 }
 
 Activity Reporter::activityFor(const std::string& name) const {
-  const listener::Snapshot now = listener_->snapshot();
+  listener::Snapshot now = listener_->snapshot();
   const auto sees = [&](const std::string& invite) { return name == operatorName_ || name == invite; };
   Activity seen{.refusals = name == operatorName_ ? now.refusals : 0, .draining = now.draining};
 
@@ -48,15 +48,19 @@ Activity Reporter::activityFor(const std::string& name) const {
   if (!grant) return seen;
   for (unsigned i = 0; i < (grant->gpus.empty() ? gpus_.count : grant->gpus.size()); ++i) {
     const worker::Gpu* gpu = grant->gpus.empty() ? &gpus_.list[i] : worker::findGpu(gpus_, grant->gpus[i]);
-    if (gpu != nullptr) seen.gpus.push_back({gpu->name.data(), gpu->uuid.data()});
+    if (gpu == nullptr) continue;
+    seen.gpus.push_back({.name = gpu->name.data(),
+                         .uuid = gpu->uuid.data(),
+                         .total = gpu->memory,
+                         .reserved = now.reserved[gpu->uuid.data()]});
   }
 
   for (const listener::SessionState& each : now.sessions) {
     if (!sees(each.invite)) continue;
     const auto age = std::chrono::duration_cast<std::chrono::seconds>(Clock::now() - each.started);
-    Activity::Session& session = seen.sessions.emplace_back(
-        Activity::Session{each.invite, each.peer, each.transport, each.cleartext, each.worker, each.program,
-                          static_cast<std::uint64_t>(age.count()), 0, each.traffic.received, each.traffic.sent});
+    Activity::Session& session = seen.sessions.emplace_back(Activity::Session{
+        each.invite, each.peer, each.transport, each.cleartext, each.worker, each.program,
+        static_cast<std::uint64_t>(age.count()), 0, each.traffic.received, each.traffic.sent, each.pod});
     for (Activity::Gpu& gpu : seen.gpus) {
       const auto used = each.memory.find(gpu.uuid);
       if (used == each.memory.end()) continue;
@@ -67,6 +71,9 @@ Activity Reporter::activityFor(const std::string& name) const {
   }
   for (const auto& [invite, totals] : now.totals) {
     if (sees(invite)) seen.invites[invite] = {totals.sessions, totals.traffic.received, totals.traffic.sent};
+  }
+  for (const auto& [pod, totals] : now.pods) {
+    if (sees(pod.invite)) seen.pods.push_back({pod.invite, pod.pod, totals.traffic.received, totals.traffic.sent});
   }
   for (const auto& [invite, bytes] : now.cachedInMemory) {
     if (sees(invite)) seen.invites[invite].cached = bytes;
@@ -82,7 +89,8 @@ Result<Activity> activityOf(const Pairing& host) {
       for (std::string* text : {&gpu.name, &gpu.uuid}) *text = printable(*text);
     }
     for (Activity::Session& session : activity.sessions) {
-      for (std::string* text : {&session.invite, &session.peer, &session.transport}) *text = printable(*text);
+      for (std::string* text : {&session.invite, &session.peer, &session.transport, &session.pod})
+        *text = printable(*text);
     }
     std::erase_if(activity.invites, [](const auto& each) { return !checkName(each.first); });
     return activity;
@@ -122,7 +130,8 @@ std::string sessionTable(const Activity& now, const Activity* before, Clock::dur
                   fmt::format("{}:{:02}:{:02}", each.seconds / 3600, each.seconds / 60 % 60, each.seconds % 60),
                   sizeText(each.memory), sizeText(each.received), sizeText(each.sent),
                   rate(each.received, earlier.received), rate(each.sent, earlier.sent),
-                  each.transport + (each.transport.empty() ? "" : ", ") + (each.cleartext ? "cleartext" : "TLS")});
+                  each.transport + (each.transport.empty() ? "" : ", ") + (each.cleartext ? "cleartext" : "TLS") +
+                      (each.pod.empty() ? "" : ", for " + each.pod)});
   }
   return table;
 }

@@ -10,12 +10,17 @@ namespace fargpu::cli {
 struct Activity {
   struct Gpu {
     std::string name, uuid;
-    std::uint64_t sessions = 0, memory = 0;
+    std::uint64_t sessions = 0, memory = 0, total = 0, reserved = 0;
   };
   struct Session {
     std::string invite, peer, transport;
     bool cleartext = false;
     std::uint64_t worker = 0, pid = 0, seconds = 0, memory = 0, received = 0, sent = 0;
+    std::string pod;  // NAMESPACE/POD/CONTAINER, or empty.
+  };
+  struct Pod {
+    std::string invite, name;
+    std::uint64_t received = 0, sent = 0;
   };
   struct Totals {
     std::uint64_t started = 0, received = 0, sent = 0, cached = 0;
@@ -24,6 +29,7 @@ struct Activity {
   std::vector<Gpu> gpus;
   std::vector<Session> sessions;
   std::map<std::string, Totals> invites;
+  std::vector<Pod> pods;  // Only for the metrics.
   std::uint64_t refusals = 0;
   bool draining = false;
 };

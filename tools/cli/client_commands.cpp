@@ -1,5 +1,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 
 #include <charconv>
 #include <cstdio>
@@ -34,6 +36,18 @@ Result<mode_t> parseMode(std::string_view text) {
     return Error{fmt::format("'{}' is not a mode; write it in octal, such as 0660 or 666", text)};
   }
   return mode;
+}
+
+// systemd then starts what is ordered after us, such as a container engine.
+void tellSystemdOfReadiness() {
+  const char* name = std::getenv("NOTIFY_SOCKET");
+  if (name == nullptr) return;
+  sockaddr_un address{.sun_family = AF_UNIX};
+  const std::size_t size = std::string_view(name).copy(address.sun_path, sizeof address.sun_path);
+  if (name[0] == '@') address.sun_path[0] = '\0';
+  const std::string_view ready = "READY=1";
+  ::sendto(Fd(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)).get(), ready.data(), ready.size(), MSG_DONTWAIT,
+           reinterpret_cast<sockaddr*>(&address), offsetof(sockaddr_un, sun_path) + size);
 }
 
 }  // namespace
@@ -80,7 +94,8 @@ Status attach(const AttachOptions& options) {
   }
   // The host may well come up later, so this is no reason to stop.
   if (const auto reached = applyTo(pairing, false); !reached) logLine(reached.error().message);
-  return vdev::presentNode(std::filesystem::absolute(options.node).lexically_normal(), mode, pairing);
+  return vdev::presentNode(std::filesystem::absolute(options.node).lexically_normal(), mode, pairing,
+                           tellSystemdOfReadiness);
 }
 
 Status smi(const HostChoice& host) {

@@ -140,7 +140,10 @@ Status Home::removeGrant(const std::string& name) const {
   const Result<std::optional<listener::Grant>> old = grant(name);
   if (::unlink(grantFile(name).c_str()) == 0) {
     std::error_code inUse;
-    if (const auto ended = old ? *old : std::nullopt) std::filesystem::remove_all(ended->folderIn(folder_), inUse);
+    if (const auto ended = old ? *old : std::nullopt) {
+      std::filesystem::remove_all(ended->folderIn(folder_), inUse);
+      std::filesystem::remove_all(ended->podFoldersIn(folder_), inUse);
+    }
     for (const char* kind : listener::Caches::kSuffixes) std::filesystem::remove(cacheFolder_ / (name + kind), inUse);
     return Ok{};
   }

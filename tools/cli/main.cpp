@@ -1,10 +1,7 @@
 #include <fcntl.h>
-#include <malloc.h>
-#include <sys/resource.h>
-
-#include <csignal>
 
 #include "backend/worker/setup.h"
+#include "tools/cli/daemon.h"
 #include "tools/cli/manual.h"
 #include "tools/cli/settings_file.h"
 #include "transport/base/log.h"
@@ -12,16 +9,6 @@
 
 namespace fargpu::cli {
 namespace {
-
-// A daemon holds several descriptors for each program, and must outlive the reader of its log.
-void prepareToServe() {
-  rlimit files{};
-  ::getrlimit(RLIMIT_NOFILE, &files);
-  files.rlim_cur = files.rlim_max;
-  ::setrlimit(RLIMIT_NOFILE, &files);
-  std::signal(SIGPIPE, SIG_IGN);
-  ::mallopt(M_MMAP_THRESHOLD, 128 * kKiB);  // Or glibc raises it, and keeps the buffers of sessions that have ended.
-}
 
 // What follows `run`'s own options is the program's, word for word, so the parser never sees it. Returns how many words
 // are ours.
@@ -90,13 +77,4 @@ int dispatch(int count, char** words) {
 }  // namespace
 }  // namespace fargpu::cli
 
-// Ends without running destructors, since the threads of `attach` are still at work.
-int main(int count, char** words) {
-  int status = 1;
-  try {
-    status = fargpu::cli::dispatch(count, words);
-  } catch (const std::exception& problem) {
-    fargpu::logLine(problem.what());
-  }
-  ::_exit(std::fflush(nullptr) == 0 ? status : 1);
-}
+int main(int count, char** words) { fargpu::cli::runAndExit(fargpu::cli::dispatch, count, words); }

@@ -37,6 +37,37 @@ Result<Value> receiveMessage(Stream& stream, Clock::time_point deadline, Convert
   }
 }
 
+void putReservation(const Reservation& reservation, wire::Reservation::Builder out) {
+  out.setBytes({reservation.bytes.data(), reservation.bytes.size()});
+  out.setGrows(reservation.grows);
+  out.setRun(reservation.run);
+  out.setSerial(reservation.serial);
+}
+
+Reservation reservationOf(wire::Reservation::Reader in) {
+  Reservation reservation{.grows = in.getGrows(), .run = in.getRun(), .serial = in.getSerial()};
+  for (const std::uint64_t bytes : in.getBytes()) reservation.bytes.push_back(bytes);
+  return reservation;
+}
+
+void putStock(const Stock& stock, wire::Stock::Builder out) {
+  auto gpus = out.initGpus(stock.gpus.size());
+  for (unsigned i = 0; i < gpus.size(); ++i) {
+    gpus[i].setTotal(stock.gpus[i].total);
+    gpus[i].setHeld(stock.gpus[i].held);
+    gpus[i].setFree(stock.gpus[i].free);
+  }
+  out.setBusyNodes({stock.busyNodes.data(), stock.busyNodes.size()});
+  out.setDraining(stock.draining);
+}
+
+Stock stockOf(wire::Stock::Reader in) {
+  Stock stock{.draining = in.getDraining()};
+  for (auto gpu : in.getGpus()) stock.gpus.push_back({gpu.getTotal(), gpu.getHeld(), gpu.getFree()});
+  for (const std::uint64_t node : in.getBusyNodes()) stock.busyNodes.push_back(node);
+  return stock;
+}
+
 Status sendApplication(Stream& stream, const Pairing& host, const Application& application,
                        Clock::time_point deadline) {
   FARGPU_TRY(stream.send(bytesOf(Preamble{}), deadline));
@@ -62,6 +93,9 @@ Status sendApplication(Stream& stream, const Pairing& host, const Application& a
     out.setProbesLink(application.probesLink);
     if (!application.question.empty()) out.setQuestion(application.question);
     if (application.asksAbout) out.setAsksAbout(wire::toData(*application.asksAbout));
+    if (!host.holder.empty()) out.setHolder(host.holder);
+    if (!host.pod.empty()) out.setPod(host.pod);
+    if (application.reservation) putReservation(*application.reservation, out.initReservation());
   });
 }
 
@@ -75,6 +109,7 @@ Result<Admission> receiveAdmission(Stream& stream, Admission admission, Clock::t
     admission.release = printable(in.getRelease().cStr());
     admission.cudaVersion = in.getCudaVersion();
     for (auto gpu : in.getGpus()) admission.gpus.push_back(printable(gpu.cStr()));
+    admission.stock = stockOf(in.getStock());
     return admission;
   });
 }
@@ -89,6 +124,29 @@ Result<std::unique_ptr<Stream>> applyAndStay(const Pairing& host, const Applicat
   return stream;
 }
 
+Result<Admission> applyWith(const Pairing& host, const Application& application,
+                            const std::function<void(const Admission&)>& applied) {
+  const auto deadline = Clock::now() + kSetUpTime;
+  Result<Fd> socket = connectTcp(host.invite.address, deadline);
+  if (!socket) {
+    return Error{socket.error().message +
+                 "; check that `fargpu serve` runs there and that no firewall blocks the port"};
+  }
+  Stream stream(std::move(*socket));
+  Result<Admission> admission = [&]() -> Result<Admission> {
+    FARGPU_TRY(sendApplication(stream, host, application, deadline));
+    Admission keys;
+    FARGPU_TRY(deriveSession(stream, keys));
+    if (applied) applied(keys);
+    return receiveAdmission(stream, keys, deadline);
+  }();
+  const std::string where = host.invite.address.text();
+  if (!admission) return Error{fmt::format("cannot use the host at {}: {}", where, admission.error().message)};
+  if (!admission->refusal.empty())
+    return Error{fmt::format("the host at {} refused us: {}", where, admission->refusal)};
+  return admission;
+}
+
 }  // namespace
 
 Status checkVersions(std::uint16_t client, std::uint16_t host) {
@@ -100,25 +158,11 @@ Status checkVersions(std::uint16_t client, std::uint16_t host) {
 
 Result<Admission> applyTo(const Pairing& host, bool wantsSession, Caller caller,
                           const std::function<void(const Admission&)>& applied) {
-  const auto deadline = Clock::now() + kSetUpTime;
-  Result<Fd> socket = connectTcp(host.invite.address, deadline);
-  if (!socket) {
-    return Error{socket.error().message +
-                 "; check that `fargpu serve` runs there and that no firewall blocks the port"};
-  }
-  Stream stream(std::move(*socket));
-  Result<Admission> admission = [&]() -> Result<Admission> {
-    FARGPU_TRY(sendApplication(stream, host, {.wantsSession = wantsSession, .caller = caller}, deadline));
-    Admission keys;
-    FARGPU_TRY(deriveSession(stream, keys));
-    if (applied) applied(keys);
-    return receiveAdmission(stream, keys, deadline);
-  }();
-  const std::string where = host.invite.address.text();
-  if (!admission) return Error{fmt::format("cannot use the host at {}: {}", where, admission.error().message)};
-  if (!admission->refusal.empty())
-    return Error{fmt::format("the host at {} refused us: {}", where, admission->refusal)};
-  return admission;
+  return applyWith(host, {.wantsSession = wantsSession, .caller = caller}, applied);
+}
+
+Result<Admission> reserveOn(const Pairing& host, const Reservation& reservation) {
+  return applyWith(host, {.reservation = reservation}, nullptr);
 }
 
 Result<std::unique_ptr<Stream>> applyToProbe(const Pairing& host) { return applyAndStay(host, {.probesLink = true}); }
@@ -163,7 +207,10 @@ Result<Application> receiveApplication(Stream& stream, const HostKey& key, Clock
                        in.hasAsksAbout() ? std::optional(wire::fromData<SessionId>(in.getAsksAbout())) : std::nullopt,
                        in.getProbesLink(),
                        in.getQuestion().cStr(),
-                       std::move(gpus)};
+                       std::move(gpus),
+                       in.getHolder().cStr(),
+                       in.getPod().cStr(),
+                       in.hasReservation() ? std::optional(reservationOf(in.getReservation())) : std::nullopt};
   });
 }
 
@@ -178,6 +225,7 @@ Status sendAdmission(Stream& stream, const Admission& admission) {
     out.setCudaVersion(admission.cudaVersion);
     auto gpus = out.initGpus(admission.gpus.size());
     for (unsigned i = 0; i < gpus.size(); ++i) gpus.set(i, admission.gpus[i]);
+    if (!admission.stock.gpus.empty()) putStock(admission.stock, out.initStock());
   });
 }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "transport/auth/invite.h"
+#include "transport/auth/reservation.h"
 #include "transport/link/stream.h"
 #include "transport/ring/channel.h"
 
@@ -33,7 +34,7 @@ struct Preamble {
 };
 static_assert(sizeof(Preamble) == 26, "no padding may reach the wire");
 
-// The program that a session is for, as NVML is to show it. Both are 0 if the relay cannot see the program.
+// The program that a session is for, as NVML is to show it.
 struct Caller {
   std::uint32_t pid = 0;           // As it sees itself.
   std::uint64_t pidNamespace = 0;  // Differs between machines too.
@@ -51,6 +52,8 @@ struct Application {
   bool probesLink = false;
   std::string question;
   std::vector<std::string> nodeGpus;
+  std::string holder, pod;
+  std::optional<Reservation> reservation;
 };
 
 struct Admission {
@@ -64,6 +67,7 @@ struct Admission {
   std::uint16_t version = kProtocolVersion;
   std::string release;
   std::uint32_t cudaVersion = 0;
+  Stock stock;
 };
 
 enum class Transport : std::uint8_t { kAuto, kTcp, kRdma };
@@ -76,12 +80,16 @@ struct Pairing {
   std::uint64_t node = 0;
   std::uint64_t nodeMemory = 0;
   std::vector<std::string> nodeGpus;  // Indices or UUIDs among those granted; empty for all.
+  std::string holder, pod;            // In a cluster.
 };
 
 // The relay's side. Errors name the host, the cause and the remedy. `applied` gets the session's id and key a round
 // trip before the answer is in.
 Result<Admission> applyTo(const Pairing& host, bool wantsSession, Caller caller = {},
                           const std::function<void(const Admission&)>& applied = nullptr);
+
+// The answer has the host's stock.
+Result<Admission> reserveOn(const Pairing& host, const Reservation& reservation);
 
 // A connection on which the host is waiting to be measured (backend/listener/link_probe.h).
 Result<std::unique_ptr<Stream>> applyToProbe(const Pairing& host);

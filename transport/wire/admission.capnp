@@ -17,6 +17,28 @@ struct Application {
   probesLink @9 :Bool;     # The connection then stays open, to be measured.
   question @10 :Text;      # For `fargpu serve`. After the Admission come the answer's length, in 32 bits, and its text.
   nodeGpus @11 :List(Text);  # Indices or UUIDs among those granted; empty for all.
+  holder @12 :Text;        # A cluster's client node. Its sessions last only as long as it holds their GPUs.
+  pod @13 :Text;           # NAMESPACE/POD/CONTAINER, if the holder knows it.
+  reservation @14 :Reservation;
+}
+
+# All that the holder wants to hold. It replaces the last.
+struct Reservation {
+  bytes @0 :List(UInt64);  # On each granted GPU. More than the GPU has is all of it.
+  grows @1 :Bool;          # Some is for a container that has not had it before.
+  run @2 :UInt64;          # Within a run, a reservation with a lower serial than the last is ignored.
+  serial @3 :UInt64;
+}
+
+struct Stock {
+  struct Gpu {
+    total @0 :UInt64;
+    held @1 :UInt64;       # By the asker.
+    free @2 :UInt64;
+  }
+  gpus @0 :List(Gpu);
+  busyNodes @1 :List(UInt64);  # The asker's nodes that have sessions.
+  draining @2 :Bool;
 }
 
 struct Admission {
@@ -28,4 +50,5 @@ struct Admission {
   version @5 :UInt16;      # The host's, of the protocol.
   release @6 :Text;        # The host's, of fargpu.
   cudaVersion @7 :UInt32;  # Its driver's, as cuDriverGetVersion gives it.
+  stock @8 :Stock;         # The answer to a reservation.
 }

@@ -29,6 +29,13 @@ Result<Fd> openDoor(const std::string& path) {
   if (path.starts_with(kInheritedDoor)) return Fd(std::atoi(&path[kInheritedDoor.size()]));
   struct stat file{};
   if (::stat(path.c_str(), &file) == 0 && S_ISSOCK(file.st_mode)) return connectLocal(path);
+  if (S_ISDIR(file.st_mode)) {
+    const Fd folder(::open(path.c_str(), O_PATH | O_CLOEXEC));  // The path may be too long for a socket's address.
+    Result<Fd> door = connectLocal("/proc/self/fd/" + std::to_string(folder.get()) + "/" + kSocketInFolder);
+    if (door) return door;
+    return Error{"nothing serves the folder " + path +
+                 "; in a pod, check that fargpu's device plugin runs on its machine"};
+  }
 
   const Fd node(::open(path.c_str(), O_RDWR | O_CLOEXEC));
   if (!node) return advise(Error::fromErrno("open " + path));
@@ -45,10 +52,16 @@ std::string nodePath() {
   return chosen != nullptr && *chosen != '\0' ? chosen : kDefaultNode;
 }
 
+std::uint64_t pidNamespaceOf(const std::string& process) {
+  struct stat space{};
+  return ::stat(("/proc/" + process + "/ns/pid").c_str(), &space) == 0 ? space.st_ino : 0;
+}
+
 Result<Entry> knock(const std::string& path, Knock::Purpose purpose) {
   FARGPU_LET(door, openDoor(path));
   DoorAnswer answer;
-  const Status sent = sendPacket(door.get(), bytesOf(Knock{.purpose = purpose}));
+  const Knock ours{kDoorVersion, purpose, static_cast<std::uint64_t>(::getpid()), pidNamespaceOf("self")};
+  const Status sent = sendPacket(door.get(), bytesOf(ours));
   auto fds = sent ? receivePacket(door.get(), mutableBytesOf(answer), kAnswerTime) : sent.error();
   if (!fds) return Error{"the relay behind " + path + " did not answer: " + fds.error().message};
   std::string text(answer.text.data(), ::strnlen(answer.text.data(), answer.text.size()));

@@ -13,6 +13,8 @@ namespace fargpu::wire {
 
 inline constexpr const char* kDefaultNode = "/dev/fargpu0";
 inline constexpr std::string_view kInheritedDoor = "fd:";  // Then a number: a socket that is past the door already.
+inline constexpr const char* kSocketInFolder =
+    "socket";  // A node may be a folder: unlike a socket, that can be mounted once and served again.
 inline constexpr std::uint32_t kDoorVersion = 1;
 
 // CUSE has no mmap, so the node takes one end of the program's socket pair and answers over that.
@@ -26,6 +28,7 @@ struct Knock {
   enum class Purpose : std::uint32_t { kSession, kDescribe };
   std::uint32_t version = kDoorVersion;
   Purpose purpose = Purpose::kSession;
+  std::uint64_t pid = 0, pidNamespace = 0;  // For a relay that cannot see the program.
 };
 
 struct DoorAnswer {
@@ -40,6 +43,9 @@ struct Entry {
 
 // FARGPU_NODE, or else the default.
 std::string nodePath();
+
+// The inode that names a process's pid namespace; 0 if we may not look.
+std::uint64_t pidNamespaceOf(const std::string& process);
 
 Result<Entry> knock(const std::string& path, Knock::Purpose purpose);
 
