@@ -15,36 +15,36 @@ Result<Reply> call(v1beta1::DevicePlugin::Stub& plugin,
   return reply;
 }
 
-struct Registrar final : v1beta1::Registration::Service {
-  grpc::Status Register(grpc::ServerContext*, const v1beta1::Introduction* plugin, v1beta1::Nothing*) override {
-    onRegister(plugin->socket());
-    return grpc::Status::OK;
-  }
-  std::function<void(const std::string&)> onRegister;
-};
-
-struct Lister final : v1::PodResourcesLister::Service {
-  grpc::Status List(grpc::ServerContext*, const v1::Everything*, v1::Pods* listed) override {
-    for (const auto& [name, ids] : pods()) {
-      v1::Pods::Pod& pod = *listed->add_pods();
-      pod.set_space(name.substr(0, name.find('/')));
-      pod.set_name(name.substr(name.find('/') + 1));
-      v1::Pods::Container& container = *pod.add_containers();
-      container.set_name("main");
-      for (const std::string& id : ids) {
-        v1::Pods::Devices& devices = *container.add_devices();
-        devices.set_resource("fargpu.dev/gpu");
-        devices.add_ids(id);
-      }
-    }
-    return grpc::Status::OK;
-  }
-  std::function<std::map<std::string, Words>()> pods;
-};
-
 }  // namespace
 
 struct FakeKubelet::Services {
+  struct Registrar final : v1beta1::Registration::Service {
+    grpc::Status Register(grpc::ServerContext*, const v1beta1::Introduction* plugin, v1beta1::Nothing*) override {
+      onRegister(plugin->socket());
+      return grpc::Status::OK;
+    }
+    std::function<void(const std::string&)> onRegister;
+  };
+
+  struct Lister final : v1::PodResourcesLister::Service {
+    grpc::Status List(grpc::ServerContext*, const v1::Everything*, v1::Pods* listed) override {
+      for (const auto& [name, ids] : pods()) {
+        v1::Pods::Pod& pod = *listed->add_pods();
+        pod.set_space(name.substr(0, name.find('/')));
+        pod.set_name(name.substr(name.find('/') + 1));
+        v1::Pods::Container& container = *pod.add_containers();
+        container.set_name("main");
+        for (const std::string& id : ids) {
+          v1::Pods::Devices& devices = *container.add_devices();
+          devices.set_resource("fargpu.dev/gpu");
+          devices.add_ids(id);
+        }
+      }
+      return grpc::Status::OK;
+    }
+    std::function<std::map<std::string, Words>()> pods;
+  };
+
   Registrar registrar;
   Lister lister;
   std::unique_ptr<grpc::Server> server;
