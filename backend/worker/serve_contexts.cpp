@@ -74,6 +74,23 @@ CuResult<CUcontext> createContext(Job& job, wire::OpenContext::Reader in) {
   return context;
 }
 
+CUresult destroyContext(Session& session, const Object& context) {
+  const auto handle = static_cast<CUcontext>(context.handle);
+  session.mirrors.closeContext(handle);
+  ++session.contextsClosed;
+  if (!context.primary) return session.driver.cuCtxDestroy_v2(handle);
+  return session.driver.cuDevicePrimaryCtxRelease_v2(context.device);  // Ours is the only reference.
+}
+
+CUresult addContext(Job& job, wire::OpenContext::Reader in) {
+  FARGPU_LET(handle, createContext(job, in));
+  const Object context{wire::ObjectKind::kContext, handle, in.getDevice(), in.getPrimary()};
+  CUresult result = job.session().mirrors.openContext(handle);
+  if (result == CUDA_SUCCESS) result = job.bind(in.getId(), context);
+  if (result != CUDA_SUCCESS) destroyContext(job.session(), context);
+  return result;
+}
+
 // The driver applies the program's choice of GPUs, so ordinals mean the same at both ends.
 CUresult initializeDriver(Job& job, wire::Initialize::Reader in, wire::InitializeResult::Builder out) {
   const auto granted = std::make_unique<Gpus>(job.session().setup.gpus);
@@ -135,10 +152,7 @@ CUresult serve::openContext(Job& job) {
   }
   if (!gpu->openContext(id)) return job.refuseOverLimit("another context");
 
-  const CuResult<CUcontext> context = createContext(job, in);
-  CUresult result = context ? session.mirrors.openContext(*context) : context.error();
-  if (result == CUDA_SUCCESS)
-    result = job.bind(id, Object{wire::ObjectKind::kContext, *context, in.getDevice(), in.getPrimary()});
+  const CUresult result = addContext(job, in);
   if (result != CUDA_SUCCESS) gpu->closeContext(id);
   return result;
 }
@@ -152,12 +166,9 @@ CUresult serve::closeContext(Job& job) {
   job.session().completions.closeContext(id);
   job.session().uploads.closeContext(id);
   job.session().downloads.closeContext(id);
-  FARGPU_LET(context, job.release<CUcontext>(id));
+  FARGPU_TRY(job.release<CUcontext>(id));
   if (job.session().mirrors.holding()) job.driver().cuCtxSynchronize();  // Its kernels may be using a managed variable.
-  job.session().mirrors.closeContext(context);
-  ++job.session().contextsClosed;
-  if (!object->primary) return job.driver().cuCtxDestroy_v2(context);
-  return job.driver().cuDevicePrimaryCtxRelease_v2(object->device);  // Ours is the only reference.
+  return destroyContext(job.session(), *object);
 }
 
 CUresult hosted::cuCtxSetLimit(Job& job, CUlimit limit, size_t value) {

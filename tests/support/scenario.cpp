@@ -235,6 +235,15 @@ void launchWithFrame(Value bytes) {
   printResult(cuLaunchKernel(deep, 1, 1, 1, 1, 1, 1, 0, nullptr, nullptr, nullptr));
 }
 
+void findManagedVariable(Value) {
+  constexpr char kPtx[] = ".version 8.0\n.target sm_75\n.address_size 64\n.global .attribute(.managed) .u32 word;\n";
+  CUmodule module = nullptr;
+  CUdeviceptr word = 0;
+  gpu();
+  MUST(cuModuleLoadData(&module, kPtx));
+  printResult(cuModuleGetGlobal(&word, nullptr, module, "word"));
+}
+
 void trySetting(CUlimit limit, std::size_t bytes) {
   gpu();
   printResult(cuCtxSetLimit(limit, bytes));
@@ -520,6 +529,7 @@ void runStep(Value step) {
       {"hoard", hoard},
       {"import", importShared},
       {"init", [](Value) { MUST(cuInit(0)); }},
+      {"managed-variable", findManagedVariable},
       {"mark", markBlock},
       {"memory", showMemory},
       {"pause", awaitInput},

@@ -40,6 +40,13 @@ TEST_F(ScarcePinning, ABlockThatKernelsCannotReachIsAnErrorAndNeverWrongData) {
   EXPECT_THAT(run(scenario({"fold-pinned=64"})), testing::AnyOf(SucceedsWith(""), GetsError("CUDA_ERROR_")));
 }
 
+// Once there is a managed variable, each context pins 4 MiB to reach it.
+TEST_F(ScarcePinning, AContextThatIsRefusedLeavesNothingBehind) {
+  serveWithin("6");
+  EXPECT_THAT(run(scenario({"managed-variable", "contexts=1", "managed-variable"})),
+              SucceedsWith("CUDA_SUCCESS\n0 CUDA_ERROR_OUT_OF_MEMORY\nCUDA_SUCCESS\n"));
+}
+
 class EachAllocator : public SystemTest, public testing::WithParamInterface<std::string> {};
 
 TEST_P(EachAllocator, IsHeldToTheLimitAndWorksAgainAfterAFree) {
