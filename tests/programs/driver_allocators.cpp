@@ -5,24 +5,6 @@ namespace {
 
 constexpr std::size_t kCount = 5000, kBytes = kCount * sizeof(Word);
 
-CUmemoryPool newPool(std::size_t limit = 0) {
-  NEED_ATTRIBUTE(MEMORY_POOLS_SUPPORTED);
-  const CUmemPoolProps properties{
-      .allocType = CU_MEM_ALLOCATION_TYPE_PINNED, .location = kFirstDevice, .maxSize = limit};
-  CUmemoryPool pool = nullptr;
-  CU(cuMemPoolCreate, &pool, &properties);
-  return pool;
-}
-
-CUdeviceptr allocateOn(CUstream stream, std::size_t bytes, CUmemoryPool pool = nullptr) {
-  NEED_ATTRIBUTE(MEMORY_POOLS_SUPPORTED);
-  CUdeviceptr address = 0;
-  pool == nullptr ? CU(cuMemAllocAsync, &address, bytes, stream)
-                  : CU(cuMemAllocFromPoolAsync, &address, bytes, pool, stream);
-  EXPECT_EQ(address % 256, 0);
-  return address;
-}
-
 cuuint64_t amount(CUmemoryPool pool, CUmemPool_attribute which) {
   cuuint64_t value = 0;
   CU(cuMemPoolGetAttribute, pool, which, &value);

@@ -17,26 +17,9 @@ CUdeviceptr plainBlock(std::size_t bytes) {
   return address;
 }
 
-CUdeviceptr pooledBlock(CUstream stream, std::size_t bytes, CUmemoryPool pool = nullptr) {
-  NEED_ATTRIBUTE(MEMORY_POOLS_SUPPORTED);
-  CUdeviceptr address = 0;
-  pool == nullptr ? CU(cuMemAllocAsync, &address, bytes, stream)
-                  : CU(cuMemAllocFromPoolAsync, &address, bytes, pool, stream);
-  return address;
-}
-
-CUmemoryPool poolOf(std::size_t limit) {
-  NEED_ATTRIBUTE(MEMORY_POOLS_SUPPORTED);
-  const CUmemPoolProps properties{
-      .allocType = CU_MEM_ALLOCATION_TYPE_PINNED, .location = kFirstDevice, .maxSize = limit};
-  CUmemoryPool pool = nullptr;
-  CU(cuMemPoolCreate, &pool, &properties);
-  return pool;
-}
-
 // Makes a habit of one size.
 void cycle(CUstream stream, std::size_t bytes, CUmemoryPool pool = nullptr) {
-  for (int i = 0; i < 3; ++i) CU(cuMemFreeAsync, pooledBlock(stream, bytes, pool), stream);
+  for (int i = 0; i < 3; ++i) CU(cuMemFreeAsync, allocateOn(stream, bytes, pool), stream);
 }
 
 std::size_t freeBytes() {
@@ -67,8 +50,8 @@ void steadySteps() {
   const std::span in = pinned(Words(kCount)), out = pinned(Words(kCount));
   for (Word step = 0; step < kSteps; ++step) {
     assign(in, series(kCount, step));
-    const CUdeviceptr first = pooledBlock(stream, kBytes), second = pooledBlock(stream, kBytes),
-                      third = pooledBlock(stream, 3 * kBytes);
+    const CUdeviceptr first = allocateOn(stream, kBytes), second = allocateOn(stream, kBytes),
+                      third = allocateOn(stream, 3 * kBytes);
     CU(cuMemcpyHtoDAsync, first, in.data(), kBytes, stream);
     CU(cuMemsetD32Async, second, 0, kCount, stream);
     fold(first, kCount, step, stream);
@@ -112,12 +95,12 @@ void anotherStreamWaitsItsTurnForABlock() {
   const CUdeviceptr result = onDevice(Words(kCount));
   CUstream slow = newStream(), eager = newStream();
   for (Word step = 1; step <= 4; ++step) {
-    const CUdeviceptr first = pooledBlock(slow, kBytes);
+    const CUdeviceptr first = allocateOn(slow, kBytes);
     CU(cuMemsetD32Async, first, step, kCount, slow);
     linger(slow);
     CU(cuMemcpyDtoDAsync, result, first, kBytes, slow);
     CU(cuMemFreeAsync, first, slow);
-    const CUdeviceptr second = pooledBlock(eager, kBytes);
+    const CUdeviceptr second = allocateOn(eager, kBytes);
     CU(cuMemsetD32Async, second, 0, kCount, eager);
     EXPECT_SAME(download(result, kCount, slow), Words(kCount, step));
     CU(cuStreamSynchronize, eager);
@@ -125,7 +108,7 @@ void anotherStreamWaitsItsTurnForABlock() {
 }
 
 void aPoolCountsOnlyWhatTheProgramHolds() {
-  CUmemoryPool pool = poolOf(0);
+  CUmemoryPool pool = newPool();
   CUstream stream = newStream();
   const auto amount = [&](CUmemPool_attribute which) {
     cuuint64_t value = 0;
@@ -152,7 +135,7 @@ void freedMemoryIsFree() {
 }
 
 void freedMemoryServesAnotherSize() {
-  CUmemoryPool pool = poolOf(64 * kMebibyte);
+  CUmemoryPool pool = newPool(64 * kMebibyte);
   CUstream stream = newStream();
   for (const std::size_t mebibytes : {40, 50, 60}) cycle(stream, mebibytes * kMebibyte, pool);
   CU(cuStreamSynchronize, stream);
@@ -161,7 +144,7 @@ void freedMemoryServesAnotherSize() {
 void aCapturedAllocationIsTheGraphs() {
   CUstream stream = newStream();
   cycle(stream, kBytes);
-  CUgraph graph = capture(stream, [&] { CU(cuMemFreeAsync, pooledBlock(stream, kBytes), stream); });
+  CUgraph graph = capture(stream, [&] { CU(cuMemFreeAsync, allocateOn(stream, kBytes), stream); });
   EXPECT_EQ(nodesOf(graph).size(), 2);
   replay(instantiate(graph), stream);
 }

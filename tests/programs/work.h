@@ -106,6 +106,24 @@ inline CUdeviceptr onDevice(const Words& words) {
   return address;
 }
 
+inline CUmemoryPool newPool(std::size_t limit = 0) {
+  NEED_ATTRIBUTE(MEMORY_POOLS_SUPPORTED);
+  const CUmemPoolProps properties{
+      .allocType = CU_MEM_ALLOCATION_TYPE_PINNED, .location = kFirstDevice, .maxSize = limit};
+  CUmemoryPool pool = nullptr;
+  CU(cuMemPoolCreate, &pool, &properties);
+  return pool;
+}
+
+inline CUdeviceptr allocateOn(CUstream stream, std::size_t bytes, CUmemoryPool pool = nullptr) {
+  NEED_ATTRIBUTE(MEMORY_POOLS_SUPPORTED);
+  CUdeviceptr address = 0;
+  pool == nullptr ? CU(cuMemAllocAsync, &address, bytes, stream)
+                  : CU(cuMemAllocFromPoolAsync, &address, bytes, pool, stream);
+  EXPECT_EQ(address % 256, 0);
+  return address;
+}
+
 inline Words download(CUdeviceptr from, std::size_t count, CUstream stream = nullptr) {
   Words words(count);
   CU(cuMemcpyDtoHAsync, words.data(), from, count * sizeof(Word), stream);
