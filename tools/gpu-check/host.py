@@ -15,7 +15,7 @@ FARGPU = str(FOLDER / "bundle/bin/fargpu")
 
 def clean_environment() -> dict[str, str]:
     """Ours, less what would point fargpu at the user's own pairing, node or files."""
-    unwanted = {"FARGPU_HOME", "FARGPU_NODE", "FARGPU_SANDBOX", "FARGPU_STATS", "FARGPU_TRACE"}
+    unwanted = {"FARGPU_HOME", "FARGPU_HOST", "FARGPU_NODE", "FARGPU_SANDBOX", "FARGPU_STATS", "FARGPU_TRACE"}
     return {name: value for name, value in os.environ.items() if name not in unwanted}
 
 
