@@ -21,7 +21,8 @@ The paired host to use, as with \-\-host.
 The node, in place of /dev/fargpu0.
 .SH EXIT STATUS
 \fBrun\fR ends as its program does.
-Other commands say why they fail on standard error, and exit with 1.
+Other commands say why they fail on standard error, and exit with 1,
+or with 100 or more if the command line cannot be parsed.
 .SH SEE ALSO
 .BR fargpu (5)
 )";
