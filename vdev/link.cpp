@@ -42,7 +42,9 @@ Status Link::pump(const Prospect& prospect, Fd bell) const {
     pump.connect(std::move(joined->stream));
   } else {
     if (host_.transport == Transport::kRdma) return joined.error();
-    FARGPU_TRY(resume(pump, prospect, *admission, joined.error()));
+    Admission unjoined = *admission;
+    unjoined.lease = kSetUpTime;  // Neither pump waits longer for its first connection.
+    FARGPU_TRY(resume(pump, prospect, unjoined, joined.error()));
   }
   for (;;) {
     const Error cause = pump.run();
@@ -60,6 +62,7 @@ Status Link::resume(Pump& pump, const Prospect& prospect, const Admission& admis
   const std::string where = host_.invite.address.text();
   const auto began = Clock::now();
   auto lastNotRefused = began;
+  const bool speaks = lane_ == kControlLane;  // Both lanes fare alike, so one speaks for both.
   bool reported = false;
   for (Clock::duration pause = 0s;; pause = std::clamp<Clock::duration>(2 * pause, 5ms, 500ms)) {
     // After a long sleep the lease is over by our clock too, but the host can say so for certain.
@@ -70,7 +73,7 @@ Status Link::resume(Pump& pump, const Prospect& prospect, const Admission& admis
     }
     const auto deadline = Clock::now() + std::clamp<Clock::duration>(pump.leaseEnd() - Clock::now(), 1s, kSetUpTime);
     Result<Fd> socket = connectTcp(host_.invite.address, std::min(deadline, Clock::now() + kConnectTime));
-    if (socket || !wasRefused(socket.error())) lastNotRefused = Clock::now();
+    if (socket || socket.error().code != ECONNREFUSED) lastNotRefused = Clock::now();
     if (Clock::now() - lastNotRefused > kRefusedFor) return Error{"`fargpu serve` has stopped there"};
 
     if (socket) {
@@ -82,7 +85,7 @@ Status Link::resume(Pump& pump, const Prospect& prospect, const Admission& admis
       const Result<std::string> ending = askAbout(host_, admission.session, deadline);
       if (ending && !ending->empty()) return Error{*ending};
     }
-    if (Clock::now() - began > kQuietFor && !std::exchange(reported, true)) {
+    if (speaks && Clock::now() - began > kQuietFor && !std::exchange(reported, true)) {
       report(fmt::format("waiting for the GPU host at {} ({}); it keeps this program's state for {} s", where,
                          cause.message, admission.lease.count()));
     }
@@ -92,17 +95,11 @@ Status Link::resume(Pump& pump, const Prospect& prospect, const Admission& admis
 // Returns whether a machine that has RDMA is going without. Either lane may be alone in that.
 bool Link::reportTcp(const Prospect& prospect, const JoinedLane& joined) const {
   if (joined.whyNotRdma.empty() || host_.transport != Transport::kAuto || !rdma::hasDevice()) return false;
-  if (!prospect.toldOfTcp->exchange(true)) {
-    const std::string news = "using TCP, since " + joined.whyNotRdma;
-    logLine(news);
-    channel_.tell(news);
-  }
+  if (!prospect.toldOfTcp->exchange(true)) report("using TCP, since " + joined.whyNotRdma);
   return true;
 }
 
-// Both lanes fare alike, so one speaks for both.
 void Link::report(const std::string& news) const {
-  if (lane_ != kControlLane) return;
   logLine(news);
   channel_.tell(news);
 }

@@ -78,14 +78,14 @@ TEST_F(BadClient, ANameThatIsAPathIsTurnedAway) {
 }
 
 TEST_F(BadClient, ALaneOfNoSessionIsClosed) {
-  EXPECT_THAT(problemOf(openLane(pairing_, {}, kControlLane)),
+  EXPECT_THAT(problemOf(openLane(pairing_, {}, {kControlLane})),
               AllOf(Not(HasSubstr("succeeded")), Not(HasSubstr("in time"))));
 }
 
 TEST_F(BadClient, ALaneWithTheWrongKeyIsRefusedAndDoesNotSpoilTheSession) {
   const Admission admission = must(applyTo(pairing_, true));
-  EXPECT_FALSE(openLane(pairing_, {.session = admission.session}, kControlLane));
-  EXPECT_TRUE(openLane(pairing_, admission, kControlLane));
+  EXPECT_FALSE(openLane(pairing_, {.session = admission.session}, {kControlLane}));
+  EXPECT_TRUE(openLane(pairing_, admission, {kControlLane}));
 }
 
 TEST_F(BadClient, IdleStrangersDoNotShutClientsOut) {
@@ -149,8 +149,8 @@ class BadTenant : public BadClient {
   }
 
   const Admission admission_ = must(applyTo(pairing_, true));
-  RawLane control_{must(openLane(pairing_, admission_, kControlLane))};
-  RawLane bulk_{must(openLane(pairing_, admission_, kBulkLane))};
+  RawLane control_{must(openLane(pairing_, admission_, {kControlLane}))};
+  RawLane bulk_{must(openLane(pairing_, admission_, {kBulkLane}))};
   std::string noticeBody_;
   std::uint64_t block_ = 0;
 };

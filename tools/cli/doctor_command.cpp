@@ -166,9 +166,9 @@ class Doctor {
   }
 
   static std::string remedyForReach(const Address& address, const Error& error) {
-    if (error.message.starts_with("cannot look up"))
+    if (error.code == Error::kUnknownHost)
       return "get an invite made with --address, and an address or name that this machine knows";
-    if (wasRefused(error)) {
+    if (error.code == ECONNREFUSED) {
       return fmt::format(
           "nothing listens on port {} there: start `fargpu serve`, or get an invite with the port that it uses",
           address.port);

@@ -54,10 +54,10 @@ Result<JoinedLane> joinLane(Fd socket, const Pairing& host, const Admission& adm
   return joined;
 }
 
-Result<JoinedLane> openLane(const Pairing& host, const Admission& admission, LaneIndex lane) {
+Result<JoinedLane> openLane(const Pairing& host, const Admission& admission, const LaneRequest& request) {
   const auto deadline = Clock::now() + kSetUpTime;
   FARGPU_LET(socket, connectTcp(host.invite.address, deadline));
-  return joinLane(std::move(socket), host, admission, {lane}, deadline);
+  return joinLane(std::move(socket), host, admission, request, deadline);
 }
 
 Result<std::string> whyNotRdma(const Pairing& host) {
@@ -68,9 +68,7 @@ Result<std::string> whyNotRdma(const Pairing& host) {
   // In cleartext the rings are registered too, which is what a memlock limit may forbid.
   FARGPU_LET(memory, Channel::createMemory());
   FARGPU_LET(channel, Channel::map(memory.get()));
-  const auto deadline = Clock::now() + kSetUpTime;
-  FARGPU_LET(socket, connectTcp(host.invite.address, deadline));
-  FARGPU_LET(joined, joinLane(std::move(socket), host, admission, {kBulkLane, false, &channel}, deadline));
+  FARGPU_LET(joined, openLane(host, admission, {kBulkLane, false, &channel}));
   const Segment goodbye{.kind = Segment::Kind::kGoodbye};
   FARGPU_TRY(joined.stream->send(bytesOf(goodbye), Clock::now() + kSetUpTime));
   return joined.whyNotRdma;

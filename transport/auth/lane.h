@@ -22,7 +22,7 @@ Result<JoinedLane> joinLane(Fd socket, const Pairing& host, const Admission& adm
                             Clock::time_point deadline);
 
 // Makes the connection too.
-Result<JoinedLane> openLane(const Pairing& host, const Admission& admission, LaneIndex lane);
+Result<JoinedLane> openLane(const Pairing& host, const Admission& admission, const LaneRequest& request);
 
 // Why a session would go by TCP; empty if it would go by RDMA. Tries one, unless that is plain without.
 Result<std::string> whyNotRdma(const Pairing& host);

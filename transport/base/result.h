@@ -11,10 +11,14 @@ namespace fargpu {
 
 // An expected failure, worded for the person who will read it.
 struct Error {
+  // Causes that callers act on, and that have no errno.
+  static constexpr int kClosedByPeer = -1, kUnknownHost = -2;
+
   std::string message;
+  int code = 0;  // An errno, one of the above, or 0 for any other cause.
 
   static Error fromCode(std::string_view action, int code) {
-    return {"cannot " + std::string(action) + ": " + std::generic_category().message(code)};
+    return {"cannot " + std::string(action) + ": " + std::generic_category().message(code), code};
   }
   static Error fromErrno(std::string_view action) { return fromCode(action, errno); }
 };

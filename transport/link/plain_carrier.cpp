@@ -53,7 +53,9 @@ bool takeRing(int bell) {
 }
 
 Error connectionError(long result) {
-  return {result == 0 ? "the connection was closed" : std::generic_category().message(static_cast<int>(-result))};
+  if (result == 0) return {"the connection was closed", Error::kClosedByPeer};
+  const int code = static_cast<int>(-result);
+  return {std::generic_category().message(code), code};
 }
 
 }  // namespace fargpu

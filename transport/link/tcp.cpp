@@ -27,7 +27,7 @@ Result<Fd> openTcp(const Address& address, std::string_view action, Attach attac
   const addrinfo hints{.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   if (const int code = ::getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(), &hints, &found)) {
-    return Error{fmt::format("cannot look up '{}': {}", address.host, ::gai_strerror(code))};
+    return Error{fmt::format("cannot look up '{}': {}", address.host, ::gai_strerror(code)), Error::kUnknownHost};
   }
   const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> owner(found, ::freeaddrinfo);
   int code = 0;
@@ -98,8 +98,6 @@ Result<Fd> connectTcp(const Address& address, Clock::time_point deadline) {
     return true;
   });
 }
-
-bool wasRefused(const Error& error) { return error.message.ends_with(std::generic_category().message(ECONNREFUSED)); }
 
 void tuneTcp(int socket) { setOption(socket, IPPROTO_TCP, TCP_NODELAY, 1); }
 

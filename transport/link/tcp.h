@@ -29,9 +29,6 @@ struct Address {
 Result<Fd> listenTcp(const Address& address);
 Result<Fd> connectTcp(const Address& address, Clock::time_point deadline);
 
-// Whether connectTcp failed because nothing listens there.
-bool wasRefused(const Error& error);
-
 // Sets no-delay. connectTcp does this itself.
 void tuneTcp(int socket);
 

@@ -19,8 +19,6 @@ inline Error malformed(const std::exception& problem) {
   return {"malformed frame: " + std::string(text.substr(0, text.find('\n')))};
 }
 
-inline bool isMalformed(const Error& error) { return error.message.starts_with("malformed frame"); }
-
 class Encoder {
  public:
   // `scratch` must be zeroed, and is zeroed again when the encoder is destroyed.

@@ -122,10 +122,6 @@ constexpr CUresult badHandle(ObjectKind kind) {
 template <typename Handle>
 inline constexpr CUresult kBadHandle = badHandle(KindOf<Handle>::value);
 
-constexpr bool isCaptureError(CUresult result) {
-  return result >= CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED && result <= CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD;
-}
-
 constexpr std::size_t poolAttributeBytes(CUmemPool_attribute attribute) {
   return attribute < CU_MEMPOOL_ATTR_RELEASE_THRESHOLD ? sizeof(int) : sizeof(cuuint64_t);
 }
