@@ -1,5 +1,5 @@
 # The installed tree is laid out as the build tree is, and can be moved. `client` is what runs in a user's process or
-# container; `command` is the rest.
+# container; `kubernetes` is the device plugin and its chart; `command` is the rest.
 include(GNUInstallDirs)
 
 # A release keeps the libraries that it brings in lib/fargpu-runtime.
@@ -19,6 +19,12 @@ install(TARGETS fargpu DESTINATION bin COMPONENT command)
 install(TARGETS cdi_hook DESTINATION lib/fargpu-container COMPONENT command)
 install(TARGETS softgpu softgpu_nvml DESTINATION lib/fargpu-soft COMPONENT command)
 add_custom_target(command_component DEPENDS fargpu cdi_hook softgpu softgpu_nvml)
+
+if(TARGET device_plugin)
+  set_target_properties(device_plugin PROPERTIES INSTALL_RPATH $ORIGIN/../lib/fargpu-runtime)
+  install(TARGETS device_plugin DESTINATION bin COMPONENT kubernetes)
+  add_custom_target(kubernetes_component DEPENDS device_plugin)
+endif()
 
 function(install_matching pattern destination)
   file(GLOB files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${pattern})

@@ -13,6 +13,13 @@ if(FARGPU_GLIBC STREQUAL 2.17)
   add_link_options(-static-libstdc++ -static-libgcc)
   link_libraries(dl pthread rt)
 endif()
+if(FARGPU_KUBERNETES)
+  # gRPC's own configuration leaves its code generator out of a cross build.
+  include(${root}/usr/lib/cmake/grpc/gRPCPluginTargets.cmake)
+  # Abseil was built with NDEBUG. Without it, its headers call a function that its library lacks.
+  find_package(absl CONFIG REQUIRED)
+  target_compile_definitions(absl::synchronization INTERFACE NDEBUG)
+endif()
 if(FARGPU_ARCHITECTURE STREQUAL amd64)
   add_compile_definitions(FARGPU_CLIENT_NEEDS_ONLY_LIBC)
 endif()
