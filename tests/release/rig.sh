@@ -1,4 +1,4 @@
-# What the cases share. `run` starts each in namespaces of its own, and sets WORK and SCRATCH.
+# What the cases share. `run` starts each in namespaces of its own, and sets WORK, DEBIAN and SCRATCH.
 # shellcheck shell=bash
 set -euo pipefail
 ip link set lo up
@@ -44,4 +44,20 @@ serve_from() {
   # shellcheck disable=SC2034
   invite=$("${host[@]}" invite client)
   export FARGPU_HOME=$SCRATCH/client ASSUME_CONCURRENT_MANAGED_ACCESS=1
+}
+
+# engine ARGUMENT...: podman, with storage of its own. Only for use under with_podman.
+engine() {
+  podman --root "$SCRATCH/storage" --runroot /run/storage --tmpdir /run/podman --storage-driver=vfs --runtime=runc \
+    --cgroup-manager=cgroupfs --events-backend=none "$@"
+}
+
+run_container() {
+  engine run --rm --pull=never --cgroup-parent="$FARGPU_TEST_CGROUP" --ulimit=nofile=1024 --ulimit=nproc=4096 "$@"
+}
+
+# with_podman FUNCTION: runs it where its containers leave nothing behind.
+with_podman() {
+  export -f "${1?}" engine run_container fail passes says start
+  tests/containers/isolate build podman bash -euo pipefail -c "$1"
 }
