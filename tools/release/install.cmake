@@ -23,6 +23,9 @@ add_custom_target(command_component DEPENDS fargpu cdi_hook softgpu softgpu_nvml
 if(TARGET device_plugin)
   set_target_properties(device_plugin PROPERTIES INSTALL_RPATH $ORIGIN/../lib/fargpu-runtime)
   install(TARGETS device_plugin DESTINATION bin COMPONENT kubernetes)
+  set(shared ${CMAKE_INSTALL_DATADIR}/fargpu)
+  install(PROGRAMS tools/kubernetes/make-image DESTINATION ${shared} COMPONENT kubernetes)
+  install(FILES tools/kubernetes/Containerfile DESTINATION ${shared} COMPONENT kubernetes)
   add_custom_target(kubernetes_component DEPENDS device_plugin)
 endif()
 
