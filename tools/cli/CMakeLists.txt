@@ -4,8 +4,9 @@ find_package(prometheus-cpp REQUIRED)
 find_package(tomlplusplus REQUIRED)
 pkg_check_modules(kj_http REQUIRED IMPORTED_TARGET kj-http)
 
-# These run once for each command, and their libraries are slow to optimise.
-add_compile_options(-O0)
+# These run once for each command, and their libraries are slow to optimise. Not -O0: the linker keeps the first copy of
+# each inline function, so the relay and the worker would run these files' copies.
+add_compile_options(-O1)
 add_compile_definitions(FARGPU_VERSION="${PROJECT_VERSION}" FARGPU_MULTIARCH="${CMAKE_SYSTEM_PROCESSOR}-linux-gnu")
 
 add_library(smi OBJECT smi.cpp)

@@ -17,11 +17,11 @@ target_compile_options(kubelet_api PRIVATE -O0 -w)
 target_include_directories(kubelet_api SYSTEM PUBLIC ${FARGPU_GENERATED})
 target_link_libraries(kubelet_api PUBLIC gRPC::grpc++ protobuf::libprotobuf)
 
-# No call of a program passes through these, and their libraries are slow to optimise.
+# -O1 as for the command, since this is a relay too.
 add_executable(device_plugin device.cpp host.cpp kubelet.cpp main.cpp node_daemon.cpp pool.cpp staging.cpp)
-target_compile_options(device_plugin PRIVATE -O0)
+target_compile_options(device_plugin PRIVATE -O1)
 target_compile_definitions(device_plugin PRIVATE FARGPU_VERSION="${PROJECT_VERSION}")
-target_link_libraries(device_plugin PRIVATE daemon_support kubelet_api vdev CLI11::CLI11)
+target_link_libraries(device_plugin PRIVATE vdev daemon_support kubelet_api CLI11::CLI11)
 target_link_options(device_plugin PRIVATE LINKER:--as-needed)
 set_target_properties(device_plugin PROPERTIES OUTPUT_NAME fargpu-device-plugin)
 add_dependencies(device_plugin fargpu_in_container ioctl_agent shim shim_nvml)
