@@ -7,7 +7,6 @@
 #include <thread>
 
 #include "backend/listener/link_probe.h"
-#include "backend/listener/tenant.h"
 #include "backend/worker/visible_gpus.h"
 #include "transport/base/local_socket.h"
 #include "transport/base/log.h"
@@ -99,6 +98,20 @@ void Listener::keepHouse() {
     }
     std::this_thread::sleep_for(30ms);  // Not while a session is starting.
   }
+}
+
+// With `mutex_` held.
+void Listener::forgetEndedPods() {
+  const auto now = Clock::now();
+  for (const auto& [id, session] : sessions_) {
+    if (!session.state.pod.empty()) podTotals_[{session.state.invite, session.state.pod}].lastSeen = now;
+  }
+  std::erase_if(podTotals_, [&](const auto& each) { return now - each.second.lastSeen > settings_.lease; });
+
+  if (settings_.home.empty() || now < nextFolderCheck_) return;
+  nextFolderCheck_ = now + 1h;
+  for (const auto& [id, session] : sessions_) noteUse(*session.tenant);
+  removeIdlePodFolders(settings_.home);
 }
 
 void Listener::drain() {

@@ -9,6 +9,7 @@
 #include "backend/listener/gpu_watch.h"
 #include "backend/listener/grant.h"
 #include "backend/listener/holdings.h"
+#include "backend/listener/tenant.h"
 #include "backend/sandbox/shared_memory.h"
 
 namespace fargpu::listener {
@@ -59,6 +60,7 @@ class Listener {
     const worker::Gpus* gpus = nullptr;
     SessionState state;  // The part that never changes.
     Accounts::Share* share = nullptr;
+    const Tenant* tenant = nullptr;
     Findings findings;
   };
 
@@ -107,6 +109,7 @@ class Listener {
   std::map<std::string, InviteTotals> totals_;  // Without the traffic of running sessions.
   std::map<PodName, PodTotals> podTotals_;      // Likewise.
   std::atomic<std::uint64_t> refusals_ = 0;
+  Clock::time_point nextFolderCheck_;
   bool draining_ = false;
 };
 

@@ -7,7 +7,6 @@
 #include <numeric>
 
 #include "backend/listener/listener.h"
-#include "backend/listener/tenant.h"
 #include "backend/worker/visible_gpus.h"
 #include "transport/auth/hmac.h"
 #include "transport/base/local_socket.h"
@@ -91,7 +90,8 @@ Status Listener::runSession(std::unique_ptr<Stream> stream, const Application& a
                              application.pod};
     session = &sessions_[admission.session];
     *session = {&application, process->lanes(), reinterpret_cast<worker::Usage*>(usage.data()), &*process, &gpus, state,
-                &share};
+                &share,       &tenant};
+    noteUse(tenant);
     ++totals_[application.name].sessions;
   }
   sessionsChanged_.notify_all();

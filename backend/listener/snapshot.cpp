@@ -2,15 +2,6 @@
 
 namespace fargpu::listener {
 
-// With `mutex_` held.
-void Listener::forgetEndedPods() {
-  const auto now = Clock::now();
-  for (const auto& [id, session] : sessions_) {
-    if (!session.state.pod.empty()) podTotals_[{session.state.invite, session.state.pod}].lastSeen = now;
-  }
-  std::erase_if(podTotals_, [&](const auto& each) { return now - each.second.lastSeen > settings_.lease; });
-}
-
 Snapshot Listener::snapshot() {
   Snapshot now{.reserved = holdings_.reservedByUuid(Clock::now()),
                .cachedInMemory = caches_.bytesInMemory(),

@@ -1,5 +1,8 @@
 #include "backend/listener/tenant.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
+
 #include "transport/auth/hmac.h"
 
 namespace fargpu::listener {
@@ -22,6 +25,20 @@ Tenant tenantOf(const Grant& grant, const Application& application, const std::f
   const std::string name = space.empty() ? "/" + std::to_string(application.node) : space;
   return {hmacSha256(grant.secretDigest, std::as_bytes(std::span(name))),
           space.empty() ? "" : grant.podFoldersIn(home) / space};
+}
+
+void noteUse(const Tenant& tenant) { ::utimensat(AT_FDCWD, tenant.folder.c_str(), nullptr, 0); }
+
+void removeIdlePodFolders(const std::filesystem::path& home) {
+  namespace fs = std::filesystem;
+  const auto now = fs::file_time_type::clock::now();
+  std::error_code nextTime;
+  for (const fs::path& pods : fs::directory_iterator(home / "tenants", nextTime)) {
+    if (pods.extension() != ".pods") continue;
+    for (const fs::path& folder : fs::directory_iterator(pods, nextTime)) {
+      if (now - fs::last_write_time(folder, nextTime) > std::chrono::weeks(1)) fs::remove_all(folder, nextTime);
+    }
+  }
 }
 
 }  // namespace fargpu::listener

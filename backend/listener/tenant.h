@@ -16,4 +16,8 @@ Status checkPod(const Application& application);
 
 Tenant tenantOf(const Grant& grant, const Application& application, const std::filesystem::path& home);
 
+// Namespaces come and go, so the folder of one that has not been noted as in use for a week is removed.
+void noteUse(const Tenant& tenant);
+void removeIdlePodFolders(const std::filesystem::path& home);
+
 }  // namespace fargpu::listener

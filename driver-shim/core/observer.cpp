@@ -61,7 +61,7 @@ void Observer::stillWaiting(std::uint16_t function) const {
   if (trace_) trace(fmt::format("{} is still waiting for the GPU host", wire::catalog()[function].name));
 }
 
-void Observer::writeStats(std::uint64_t bytesSent, std::uint64_t bytesReceived) const noexcept {
+void Observer::writeStats(std::uint64_t bytesSent, std::uint64_t bytesReceived) const noexcept try {
   if (statsPath_.empty()) return;
   try {
     const Fd lock(::open(statsPath_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
@@ -84,6 +84,8 @@ void Observer::writeStats(std::uint64_t bytesSent, std::uint64_t bytesReceived) 
   } catch (const std::exception& problem) {
     log("cannot add to the statistics in {}: {}", statsPath_, problem.what());
   }
+} catch (...) {
+  logException("cannot add to the statistics");
 }
 
 }  // namespace fargpu::shim

@@ -194,6 +194,19 @@ TEST_F(Plugin, MemoryHandlesStayWithinANamespace) {
   EXPECT_THAT(import(onFirstGpu("rival/spy", "2")), testing::StartsWith("CUDA_ERROR_INVALID_"));
 }
 
+TEST_F(Plugin, TheHostRemovesTheFoldersOfNamespacesThatHaveGone) {
+  namespace fs = std::filesystem;
+  for (const auto& [name, days] : {std::pair("a.pods/gone", 8), {"a.pods/resting", 6}, {"a/jit", 8}}) {
+    writeFile(path("host/tenants") / name / "kernel", "");
+    fs::last_write_time(path("host/tenants") / name, fs::file_time_type::clock::now() - std::chrono::days(days));
+  }
+  serve();
+  for (const auto deadline = hangDeadline(); fs::exists(path("host/tenants/a.pods/gone")); ::usleep(10000))
+    ASSERT_LT(Clock::now(), deadline);
+  mustRun(onHost({"top"}));
+  EXPECT_TRUE(fs::exists(path("host/tenants/a.pods/resting/kernel")) && fs::exists(path("host/tenants/a/jit/kernel")));
+}
+
 TEST_F(Plugin, TheHostRefusesBadNamesAndGivesAContainerItsPartOfTheSessions) {
   Pairing pairing{
       .invite = invite(), .node = 1, .nodeMemory = kMiB, .nodeGpus = {"0"}, .holder = "one", .pod = "../b/c"};

@@ -85,7 +85,7 @@ Result<bool> Pump::step() {
   if (received_ + released_ != before) channel_.wakeEndpoint();
   FARGPU_TRY(heard);
   if (!moved) {
-    const bool closed = moved.error().message == connectionError(0).message;
+    const bool closed = moved.error().code == Error::kClosedByPeer;
     return broken(closed ? Break::kClosedByPeer : Break::kCut, moved.error());
   }
   FARGPU_TRY(keepTime(*heard));

@@ -53,11 +53,15 @@ Status RdmaCarrier::open(const Rendezvous& rendezvous) {
 }
 
 RdmaCarrier::~RdmaCarrier() {
-  linger();
-  if (std::getenv("FARGPU_RDMA_COUNTS") == nullptr) return;
-  const Counters& counts = pair_->counters();
-  log("RDMA counts: posts {} requests {} signalled {} inlined {} received {} copied {} placed {}", counts.posts,
-      counts.requests, counts.signalled, counts.inlined, counts.received, counts.bytesCopied, counts.bytesPlaced);
+  try {
+    linger();
+    if (std::getenv("FARGPU_RDMA_COUNTS") == nullptr) return;
+    const Counters& counts = pair_->counters();
+    log("RDMA counts: posts {} requests {} signalled {} inlined {} received {} copied {} placed {}", counts.posts,
+        counts.requests, counts.signalled, counts.inlined, counts.received, counts.bytesCopied, counts.bytesPlaced);
+  } catch (...) {
+    logException("closing an RDMA connection");
+  }
 }
 
 // A socket still sends what it was given after it is closed, and a peer's last words may say why it went.

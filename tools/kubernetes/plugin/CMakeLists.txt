@@ -24,4 +24,3 @@ target_compile_definitions(device_plugin PRIVATE FARGPU_VERSION="${PROJECT_VERSI
 target_link_libraries(device_plugin PRIVATE vdev daemon_support kubelet_api CLI11::CLI11)
 target_link_options(device_plugin PRIVATE LINKER:--as-needed)
 set_target_properties(device_plugin PROPERTIES OUTPUT_NAME fargpu-device-plugin)
-add_dependencies(device_plugin fargpu_in_container ioctl_agent shim shim_nvml)

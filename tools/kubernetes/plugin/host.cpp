@@ -82,8 +82,12 @@ void Host::tellHost(bool grows) {
   }
   stock_ = answer->stock;
   if (!contact_) {
-    const bool tooSmall = std::ranges::all_of(stock_.gpus, [&](const Stock::Gpu& gpu) { return gpu.total < slice_; });
-    log("host {}: reached, with {} GPUs{}", name_, stock_.gpus.size(), tooSmall ? ", each smaller than --slice" : "");
+    const std::uint64_t limit = answer->memory != 0 ? answer->memory : UINT64_MAX;
+    const bool tooSmall = std::ranges::all_of(stock_.gpus, [&](const Stock::Gpu& gpu) {
+      return std::min(gpu.total, limit) < (slice_ != 0 ? slice_ : gpu.total);
+    });
+    log("host {}: reached, with {} GPUs{}", name_, stock_.gpus.size(),
+        tooSmall ? ", but their memory, or the invite's, is too small for one device; set a smaller --slice" : "");
   }
   contact_ = Ok{};
   lastContact_ = Clock::now();
@@ -105,6 +109,7 @@ Status Host::usable(const Device& device, const Reservation& wanted) const {
 std::vector<Offer> Host::offers() const {
   const std::lock_guard lock(mutex_);
   std::vector<Offer> found;
+  found.reserve(keptUntil_.size());
   const Reservation ours = wanted();
   for (const auto& [device, until] : keptUntil_)
     found.push_back({device, static_cast<bool>(usable(device, ours)), true});

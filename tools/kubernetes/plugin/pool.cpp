@@ -26,7 +26,7 @@ Status checkTogether(const Devices& devices) {
 // machines seldom ask for the same.
 std::optional<Devices> pick(std::vector<Offer> candidates, const Devices& required, std::size_t count) {
   std::ranges::shuffle(candidates, std::mt19937(std::random_device()()));
-  std::ranges::stable_partition(candidates, &Offer::held);
+  std::ranges::partition(candidates, &Offer::held);
   std::map<std::pair<std::string, unsigned>, std::size_t> sizes;
   for (const Offer& each : candidates) ++sizes[groupOf(each.device)];
   const auto best =
