@@ -5,12 +5,6 @@ namespace {
 
 constexpr std::size_t kCount = 5000, kBytes = kCount * sizeof(Word);
 
-cuuint64_t amount(CUmemoryPool pool, CUmemPool_attribute which) {
-  cuuint64_t value = 0;
-  CU(cuMemPoolGetAttribute, pool, which, &value);
-  return value;
-}
-
 void blocksOfManySizes() {
   CUstream stream = newStream();
   std::map<std::size_t, CUdeviceptr> blocks;

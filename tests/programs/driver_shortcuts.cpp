@@ -110,16 +110,11 @@ void anotherStreamWaitsItsTurnForABlock() {
 void aPoolCountsOnlyWhatTheProgramHolds() {
   CUmemoryPool pool = newPool();
   CUstream stream = newStream();
-  const auto amount = [&](CUmemPool_attribute which) {
-    cuuint64_t value = 0;
-    CU(cuMemPoolGetAttribute, pool, which, &value);
-    return value;
-  };
   for (const std::size_t mebibytes : {2, 6, 4}) cycle(stream, mebibytes * kMebibyte, pool);
   CU(cuStreamSynchronize, stream);
-  EXPECT_EQ(amount(CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT), 0);
-  EXPECT_EQ(amount(CU_MEMPOOL_ATTR_USED_MEM_CURRENT), 0);
-  EXPECT_EQ(amount(CU_MEMPOOL_ATTR_USED_MEM_HIGH), 6 * kMebibyte);
+  EXPECT_EQ(amount(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT), 0);
+  EXPECT_EQ(amount(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT), 0);
+  EXPECT_EQ(amount(pool, CU_MEMPOOL_ATTR_USED_MEM_HIGH), 6 * kMebibyte);
   CU(cuStreamQuery, stream);
 }
 

@@ -60,17 +60,13 @@ void synchronize(CUstream stream) {
 }
 
 CUdeviceptr allocateIn(CUstream stream, const Words& words) {
-  NEED_ATTRIBUTE(MEMORY_POOLS_SUPPORTED);
   static CUmemoryPool pool = [] {
-    const CUmemPoolProps properties{.allocType = CU_MEM_ALLOCATION_TYPE_PINNED, .location = kFirstDevice};
-    CUmemoryPool made = nullptr;
+    CUmemoryPool made = newPool();
     cuuint64_t keepAll = UINT64_MAX;
-    CU(cuMemPoolCreate, &made, &properties);
     CU(cuMemPoolSetAttribute, made, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &keepAll);
     return made;
   }();
-  CUdeviceptr address = 0;
-  CU(cuMemAllocFromPoolAsync, &address, words.size() * sizeof(Word), pool, stream);
+  const CUdeviceptr address = allocateOn(stream, words.size() * sizeof(Word), pool);
   CU(cuMemcpyHtoDAsync, address, words.data(), words.size() * sizeof(Word), stream);
   return address;
 }

@@ -115,6 +115,12 @@ inline CUmemoryPool newPool(std::size_t limit = 0) {
   return pool;
 }
 
+inline cuuint64_t amount(CUmemoryPool pool, CUmemPool_attribute which) {
+  cuuint64_t value = 0;
+  CU(cuMemPoolGetAttribute, pool, which, &value);
+  return value;
+}
+
 inline CUdeviceptr allocateOn(CUstream stream, std::size_t bytes, CUmemoryPool pool = nullptr) {
   NEED_ATTRIBUTE(MEMORY_POOLS_SUPPORTED);
   CUdeviceptr address = 0;
