@@ -8,6 +8,11 @@ namespace {
 
 class Admitting : public SystemTest {
  protected:
+  void expireInvite() {
+    const auto record = path("host/invites/alice.toml");
+    writeFile(record, std::regex_replace(readFile(record), std::regex("expires = \\d+"), "expires = 1"));
+  }
+
   // Pairing fails, and so does a program whose pairing dates from a time when all was well.
   void expectRefusal(const Invite& invite, const std::string& cause) {
     const auto explains = AllOf(FailsSaying(cause), FailsSaying(invite.address.text()));
@@ -79,9 +84,17 @@ TEST_F(Admitting, AnInviteWorksUntilItExpires) {
   mustRun(onClient({"pair", week.text()}));
   std::filesystem::remove(path("client/pairing.toml"));
 
-  const auto record = path("host/invites/alice.toml");
-  writeFile(record, std::regex_replace(readFile(record), std::regex("expires = \\d+"), "expires = 1"));
+  expireInvite();
   expectRefusal(week, "the invite has expired");
+}
+
+TEST_F(Admitting, AnInviteThatReplacesAnExpiredOneRemovesItsFolder) {
+  serveAndPair();
+  EXPECT_THAT(run(scenario({"compute"})), Computes());
+  EXPECT_FALSE(std::filesystem::is_empty(path("host/tenants")));
+  expireInvite();
+  invite();
+  EXPECT_TRUE(std::filesystem::is_empty(path("host/tenants")));
 }
 
 TEST_F(Admitting, ARevokedInviteIsRefused) {

@@ -180,6 +180,7 @@ Status invite(const InviteOptions& options) {
   FARGPU_LET(key, home.hostKey());
   made.address = address;
   made.fingerprint = key.fingerprint();
+  if (existing) FARGPU_TRY(home.removeGrant(made.name));  // Or nothing would ever remove its folder.
   FARGPU_TRY(home.saveGrant(made.name, grant));
   fmt::print("{}\n", made.text());
   return Ok{};
