@@ -187,12 +187,18 @@ CuResult<CUgraphNode> setNode(Call& call, const NodeTarget& target, CUgraphNodeP
 // The typed calls' parameters, in the generic form.
 using Parameters = CuResult<CUgraphNodeParams>;
 
+// `start` begins the union. The driver wants the rest zero, and naming a member in braces does not make it so.
+template <typename Start>
+Parameters nodeOf(CUgraphNodeType type, const Start& start) {
+  CUgraphNodeParams node{.type = type};
+  copyBytes(&node.reserved1, bytesOf(start));
+  return node;
+}
+
 template <typename Member, typename Given>
 Parameters typed(CUgraphNodeType type, const Given* given) {
   if (given == nullptr) return CUDA_ERROR_INVALID_VALUE;
-  CUgraphNodeParams node{.type = type};
-  copyBytes(&node.reserved1, bytesOf(wire::resized<Member>(*given)));
-  return node;
+  return nodeOf(type, wire::resized<Member>(*given));
 }
 
 template <typename Given>
@@ -202,7 +208,7 @@ Parameters kernelNode(const Given* given) {
 
 Parameters copyNode(const CUDA_MEMCPY3D* given, CUcontext context) {
   if (given == nullptr) return CUDA_ERROR_INVALID_VALUE;
-  return CUgraphNodeParams{.type = CU_GRAPH_NODE_TYPE_MEMCPY, .memcpy = {.copyCtx = context, .copyParams = *given}};
+  return nodeOf(CU_GRAPH_NODE_TYPE_MEMCPY, CUDA_MEMCPY_NODE_PARAMS{.copyCtx = context, .copyParams = *given});
 }
 
 Parameters fillNode(const CUDA_MEMSET_NODE_PARAMS* given, CUcontext context) {
@@ -217,16 +223,10 @@ Parameters hostNode(const CUDA_HOST_NODE_PARAMS* given) {
 Parameters operationsNode(const CUDA_BATCH_MEM_OP_NODE_PARAMS* given) {
   return typed<CUDA_BATCH_MEM_OP_NODE_PARAMS_v2>(CU_GRAPH_NODE_TYPE_BATCH_MEM_OP, given);
 }
-Parameters childNode(CUgraph child) { return CUgraphNodeParams{.type = CU_GRAPH_NODE_TYPE_GRAPH, .graph = {child}}; }
-Parameters recordNode(CUevent event) {
-  return CUgraphNodeParams{.type = CU_GRAPH_NODE_TYPE_EVENT_RECORD, .eventRecord = {event}};
-}
-Parameters waitNode(CUevent event) {
-  return CUgraphNodeParams{.type = CU_GRAPH_NODE_TYPE_WAIT_EVENT, .eventWait = {event}};
-}
-Parameters freeNode(CUdeviceptr address) {
-  return CUgraphNodeParams{.type = CU_GRAPH_NODE_TYPE_MEM_FREE, .free = {address}};
-}
+Parameters childNode(CUgraph child) { return nodeOf(CU_GRAPH_NODE_TYPE_GRAPH, child); }
+Parameters recordNode(CUevent event) { return nodeOf(CU_GRAPH_NODE_TYPE_EVENT_RECORD, event); }
+Parameters waitNode(CUevent event) { return nodeOf(CU_GRAPH_NODE_TYPE_WAIT_EVENT, event); }
+Parameters freeNode(CUdeviceptr address) { return nodeOf(CU_GRAPH_NODE_TYPE_MEM_FREE, address); }
 
 CUcontext threadsContext(Call& call) {
   return handleOf<CUcontext>(call.thread().contexts.empty() ? 0 : call.thread().contexts.back());

@@ -210,7 +210,8 @@ CUresult front::cuLaunchKernel(Call& call, CUfunction f, unsigned gridDimX, unsi
 CUresult front::cuLaunchCooperativeKernel(Call& call, CUfunction f, unsigned gridDimX, unsigned gridDimY,
                                           unsigned gridDimZ, unsigned blockDimX, unsigned blockDimY, unsigned blockDimZ,
                                           unsigned sharedMemBytes, CUstream hStream, void** kernelParams) {
-  CUlaunchAttribute cooperative{.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE, .value = {.cooperative = 1}};
+  CUlaunchAttribute cooperative{.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE};  // This zeroes the whole union.
+  cooperative.value.cooperative = 1;
   const CUlaunchConfig config{gridDimX,  gridDimY,       gridDimZ, blockDimX,    blockDimY,
                               blockDimZ, sharedMemBytes, hStream,  &cooperative, 1};
   return cuLaunchKernelEx(call, &config, f, kernelParams, nullptr);
