@@ -37,7 +37,15 @@ Row integerToInteger(Decoder& d, Type to, Type from) {
 
 template <typename Integer>
 Handler floatFrom(Type to) {
-  return forFloats(to, []<typename T>(Integer a) { return static_cast<T>(a); });
+  return forFloats(to, []<typename T>(Integer a) {
+    if constexpr (std::is_signed_v<Integer>) {
+      return static_cast<T>(a);
+    } else {
+      // Clang's own conversion ends in a subtraction, which makes 0 negative when rounding down.
+      const U64 halved = a >> 63;
+      return static_cast<T>(static_cast<S64>(a >> halved | (a & halved))) * (halved != 0 ? 2 : 1);
+    }
+  });
 }
 
 Row integerToFloat(Decoder& d, Type to, Type from) {
