@@ -395,8 +395,14 @@ void showMemory(Value) {
   std::cout << free / kMebibyte << " of " << total / kMebibyte << " MiB free\n";
 }
 
-// What a framework's step is made of, `times` over, and then one synchronisation.
-void queueWork(Value times) {
+void awaitInput(Value) {
+  std::cout << "paused\n";
+  std::cin.ignore();
+}
+
+// What a framework's step is made of, `times` over, and then one synchronisation. It may pause after the first step and
+// after the last.
+void queueWork(Value times, bool pauses) {
   const Gpu& device = gpu();
   const unsigned count = std::stoul(times);
   const CUdeviceptr word = Gpu::newWord(), scratch = Gpu::allocate(16);
@@ -417,6 +423,7 @@ void queueWork(Value times) {
     MUST(cuStreamWaitEvent(other, event, 0));
     MUST(cuEventDestroy(event));
     MUST(cuStreamDestroy(other));
+    if (pauses && (i == 0 || i == count - 1)) awaitInput("");
   }
   MUST(cuStreamSynchronize(stream));
   for (std::uint32_t i = 0, expected = 0; i < count; ++i) {
@@ -445,11 +452,6 @@ void churn(Value restMilliseconds) {
     MUST(cuMemFree(block));
   }
   std::cout << "rounds: " << round << '\n';
-}
-
-void awaitInput(Value) {
-  std::cout << "paused\n";
-  std::cin.ignore();
 }
 
 void waitForEver(Value) {
@@ -533,7 +535,8 @@ void runStep(Value step) {
       {"mark", markBlock},
       {"memory", showMemory},
       {"pause", awaitInput},
-      {"queue", queueWork},
+      {"queue", [](Value times) { queueWork(times, false); }},
+      {"queue-pausing", [](Value times) { queueWork(times, true); }},
       {"reach-pinned", reachPinned},
       {"send-text", sendText},
       {"stack", [](Value bytes) { trySetting(CU_LIMIT_STACK_SIZE, std::stoul(bytes)); }},

@@ -18,8 +18,18 @@ class Program : public SystemTest {
   }
 };
 
+// The worker is stopped meanwhile. If it ran and fell behind, it would rightly ask the program to wait.
 TEST_F(Program, AThousandStepsOfQueuedWorkCostNoMoreRoundTripsThanOne) {
-  const nlohmann::json one = statsOf("queue=1"), thousand = statsOf("queue=1000");
+  Process program(scenario({"queue-pausing=1000"}, {"--stats", path("thousand")}));
+  const pid_t worker = awaitWorker();
+  program.awaitLine("paused");
+  ::kill(worker, SIGSTOP);
+  program.tell("\n");
+  EXPECT_NO_THROW(program.awaitLine("paused"));
+  ::kill(worker, SIGCONT);
+  ASSERT_THAT(program.finish(), SucceedsWith("paused\npaused\n"));
+
+  const nlohmann::json one = statsOf("queue=1"), thousand = nlohmann::json::parse(readFile(path("thousand")));
   EXPECT_EQ(thousand["round_trips"], one["round_trips"]) << thousand.dump(1);
   const nlohmann::json& functions = thousand["functions"];
   EXPECT_EQ(functions.at("cuLaunchKernel"), (nlohmann::json{{"calls", 1000}, {"round_trips", 1}}));
