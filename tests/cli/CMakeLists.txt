@@ -9,3 +9,6 @@ target_compile_definitions(cli_tests PRIVATE CLI_FOLDER="${PROJECT_SOURCE_DIR}/t
   NULL_DRIVER="$<TARGET_FILE:null_driver>")
 add_dependencies(cli_tests null_driver)
 target_link_libraries(cli_tests PRIVATE test_rig nlohmann_json::nlohmann_json GTest::gtest_main)
+if(CMAKE_BUILD_TYPE STREQUAL Sanitize)
+  target_compile_definitions(cli_tests PRIVATE FARGPU_SANITIZED)
+endif()

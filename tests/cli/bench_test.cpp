@@ -6,7 +6,10 @@ namespace {
 class Benchmarking : public SystemTest {};
 
 TEST_F(Benchmarking, GivesEveryRowBesideItsFloor) {
+  // Its device memory comes from the heap, and a sanitizer's heap has the same addresses in the program.
+#ifndef FARGPU_SANITIZED
   driver = NULL_DRIVER;
+#endif
   clientPrefix = {"env", "CUBENCH_SECONDS=0.01"};
   serveAndPair();
   const std::string table = mustRun(onClient({"bench"}));

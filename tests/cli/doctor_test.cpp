@@ -23,7 +23,9 @@ class Doctoring : public SystemTest {
   Doctoring() { plantTorch("2.9.0+cu130", "'13.0'"); }
 
   Outcome examine(const Words& variables = {}, const Words& options = {}) {
-    return run(Words{"env", "PYTHONPATH=" + path("python").string()} + variables + onClient(Words{"doctor"} + options));
+    Words command = onClient(Words{"doctor"} + options);
+    command.insert(std::ranges::find(command, FARGPU_PROGRAM), variables.begin(), variables.end());
+    return run(Words{"env", "PYTHONPATH=" + path("python").string()} + command);
   }
 
   void plantTorch(const std::string& version, const std::string& cuda) {

@@ -39,6 +39,31 @@ struct Token {
   operator unsigned long long() const { return word; }
 };
 
+// Sets every byte of a zeroed object but its padding.
+template <typename T>
+void markUsed(T& object) {
+#ifdef __clang__
+  if constexpr (std::is_array_v<T>) {
+    for (auto& each : object) markUsed(each);
+  } else if constexpr (std::is_class_v<T> || std::is_union_v<T>) {
+    // Among constant texts, this is given each member, or the address of one that printf could not show.
+    const auto mark = []<typename Given>(Given&& given) {
+      if constexpr (std::is_pointer_v<Given>) {
+        markUsed(*given);
+      } else if constexpr (std::is_reference_v<Given> && !std::is_const_v<std::remove_reference_t<Given>>) {
+        markUsed(given);
+      }
+    };
+    __builtin_dump_struct(&object, [&](auto&&... all) { (mark(std::forward<decltype(all)>(all)), ...); });
+  } else {
+    std::memset(static_cast<void*>(&object), 0xff, sizeof object);  // NOLINT(bugprone-sizeof-expression)
+  }
+#else
+  std::memset(static_cast<void*>(&object), 0xff, sizeof object);
+  __builtin_clear_padding(&object);
+#endif
+}
+
 struct Data {
   Data() = default;
   Data(const std::string& text) : Data(raw({text.c_str(), text.size() + 1})) {}
@@ -46,11 +71,8 @@ struct Data {
   template <typename T>
     requires std::is_trivially_copyable_v<T>
   Data(const T& value) {
-    alignas(T) char used[sizeof(T)];  // NOLINT(bugprone-sizeof-expression)
-    std::memset(used, 0xff, sizeof used);
-#if __has_builtin(__builtin_clear_padding)
-    __builtin_clear_padding(reinterpret_cast<T*>(used));
-#endif
+    alignas(T) char used[sizeof(T)] = {};  // NOLINT(bugprone-sizeof-expression)
+    markUsed(*reinterpret_cast<T*>(used));
     assign({reinterpret_cast<const char*>(&value), sizeof used}, {used, sizeof used});
   }
 

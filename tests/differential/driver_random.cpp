@@ -345,5 +345,8 @@ int main(int count, char** words) {
     const bool byCpu = buffer.block->onHost() || buffer.kind() == Kind::kManaged;
     expectModel(buffer, byCpu ? Words(buffer.host(), buffer.host() + size) : download(buffer.address(), size));
   }
+  for (const Buffer& buffer : buffers) {
+    if (buffer.offset == 0) buffer.block->free(nullptr);
+  }
   std::fputs(transcript.c_str(), stdout);
 }

@@ -39,7 +39,10 @@ fuzzer(ioctls SOURCES driver-shim/ioctl/device.cpp LIBRARIES softgpu transport_c
 fuzzer(pump LIBRARIES transport)
 target_link_options(fuzz_pump PRIVATE LINKER:--wrap=getsockopt)
 
+# It is loaded into a shell too, which has no sanitizer's runtime.
 add_library(fuzz_fixed_addresses SHARED fixed_addresses.cpp)
+target_compile_options(fuzz_fixed_addresses PRIVATE -fno-sanitize=all)
+target_link_options(fuzz_fixed_addresses PRIVATE -fno-sanitize=all)
 add_executable(fuzz_record record.cpp)
 target_link_libraries(fuzz_record PRIVATE transport_core)
 add_dependencies(fuzz_record fargpu fuzz_fixed_addresses shim shim_nvml softgpu_nvml)

@@ -77,7 +77,7 @@ std::vector<std::string> recordSessions(const std::string& script, const char* s
       "' && export BUILD='" BUILD_FOLDER
       "' FARGPU_HOME=$PWD FARGPU_NODE=none "
       "FARGPU_SOFT_DEVICES=2 ASSUME_CONCURRENT_MANAGED_ACCESS=1 && "
-      "LD_PRELOAD=\"$LD_PRELOAD $BUILD/tests/fuzz/libfuzz_fixed_addresses.so\" \"$BUILD/bin/fargpu\" run -- sh script";
+      "LD_PRELOAD=\"$BUILD/tests/fuzz/libfuzz_fixed_addresses.so\" \"$BUILD/bin/fargpu\" run -- sh script";
   const bool ran = std::system(command.c_str()) == 0;
   std::vector<std::string> inputs;
   for (const auto& path : std::set<std::filesystem::path>(std::filesystem::directory_iterator(folder), {})) {

@@ -6,6 +6,7 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
@@ -15,6 +16,7 @@
 #include <vector>
 
 #include "driver.h"
+#include "patience.h"
 
 // What the driver-API programs share: buffers of words, the kernels of work.cu, and ways to hold a stream back.
 // What these functions create lasts as long as the context.
@@ -204,9 +206,12 @@ inline void linger(CUstream stream) { launch("linger", 1, stream, 20'000'000LL);
 
 inline void callFunction(void* function) { (*static_cast<std::function<void()>*>(function))(); }
 
-// Never freed, since a graph may call it any number of times.
+// Kept for good, since a graph may call it any number of times.
 inline CUDA_HOST_NODE_PARAMS hostCall(std::function<void()> work) {
-  return {callFunction, new std::function<void()>(std::move(work))};
+  static std::mutex mutex;
+  static auto& kept = *new std::deque<std::function<void()>>;
+  const std::lock_guard lock(mutex);
+  return {callFunction, &kept.emplace_back(std::move(work))};
 }
 
 inline void onHost(CUstream stream, std::function<void()> work) {
@@ -247,7 +252,7 @@ inline void loadKernels() {
 }
 
 inline void start() {
-  ::alarm(60);
+  ::alarm(patience(60));
   CU(cuInit, 0);
   enterPrimaryContext();
   loadKernels();

@@ -84,6 +84,7 @@ class Neighbour {
 class Sandbox : public testing::Test {
  protected:
   void SetUp() override {
+    ::unsetenv("FARGPU_SANDBOX");
     std::string made = fs::temp_directory_path() / "fargpu-sandbox-XXXXXX";
     ASSERT_NE(::mkdtemp(made.data()), nullptr);
     root = made;

@@ -89,10 +89,10 @@ TEST_F(HostMemory, WakesAStreamThatWaitsOnIt) {
   CUstream stream = newStream();
   ASSERT_OK(cuStreamWaitValue32(stream, addressOf(flag), 3, CU_STREAM_WAIT_VALUE_GEQ));
   ASSERT_OK(cuStreamWriteValue64(stream, out, 0x2'0000'0001, 0));
-  *flag = 2;
+  __atomic_store_n(flag, 2, __ATOMIC_RELAXED);
   EXPECT_EQ(download(out, 2), (std::vector{0, 0}));
   EXPECT_EQ(cuStreamQuery(stream), CUDA_ERROR_NOT_READY);
-  *flag = 4;
+  __atomic_store_n(flag, 4, __ATOMIC_RELAXED);
   ASSERT_OK(cuStreamSynchronize(stream));
   EXPECT_EQ(download(out, 2), (std::vector{1, 2}));
   EXPECT_EQ(cuStreamWriteValue32(stream, out + 1, 0, 0), CUDA_ERROR_INVALID_VALUE);

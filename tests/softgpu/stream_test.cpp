@@ -81,14 +81,14 @@ TEST_F(Streams, BlockLaunchesWhenFull) {
 }
 
 TEST_F(Streams, TakeWorkFromManyThreads) {
-  const CUdeviceptr total = zeros(1);
+  const CUdeviceptr total = zeros(1), untouched = zeros(1);
   std::vector<std::jthread> threads;
   for (CUstream stream : {CUstream{}, CU_STREAM_PER_THREAD, newStream(), newStream(CU_STREAM_DEFAULT)}) {
     threads.emplace_back([&, stream] {
       EXPECT_OK(cuCtxSetCurrent(context_));
       for (int round = 0; round < 200; ++round) {
         EXPECT_OK(launch(kernel("sumIndices"), {.threads = 32, .stream = stream}, total));
-        if (round % 7 == 0) download(total, 1);
+        if (round % 7 == 0) download(untouched, 1);
       }
     });
   }

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <stdexcept>
 
+#include "tests/programs/patience.h"
 #include "transport/base/bytes.h"
 #include "transport/base/result.h"
 
@@ -10,7 +11,7 @@
 namespace fargpu::test {
 
 // Only a hang takes this long. No test asserts on time.
-inline constinit std::chrono::seconds hangTime{30};
+inline std::chrono::seconds hangTime{patience(30)};
 
 inline Clock::time_point hangDeadline() { return Clock::now() + hangTime; }
 
