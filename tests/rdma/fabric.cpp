@@ -28,11 +28,7 @@ std::map<std::string, int> countResources() {
 
 }  // namespace
 
-bool hasFabric() {
-  const bool inGuest = std::getenv("FARGPU_TEST_RDMA") != nullptr;
-  if (inGuest) hangTime = std::chrono::minutes(3);
-  return inGuest;
-}
+bool hasFabric() { return std::getenv("FARGPU_TEST_RDMA") != nullptr; }
 
 std::uint64_t deviceCounter(const std::string& name) {
   std::uint64_t sum = 0;

@@ -34,7 +34,6 @@ Rig::Rig() {
     ::unsetenv(name);
   }
   ::setenv("FARGPU_NODE", "none", 1);  // This machine's own node would lead to a host that is not ours to test.
-  if (nodeKind() == "CUSE device") hangTime = std::chrono::minutes(3);  // The guest is emulated.
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
 }
 
