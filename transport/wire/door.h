@@ -13,8 +13,8 @@ namespace fargpu::wire {
 
 inline constexpr const char* kDefaultNode = "/dev/fargpu0";
 inline constexpr std::string_view kInheritedDoor = "fd:";  // Then a number: a socket that is past the door already.
-inline constexpr const char* kSocketInFolder =
-    "socket";  // A node may be a folder: unlike a socket, that can be mounted once and served again.
+// A node may be a folder with this socket in it. Unlike a socket, a folder can be mounted once and served again.
+inline constexpr const char* kSocketInFolder = "socket";
 inline constexpr std::uint32_t kDoorVersion = 1;
 
 // CUSE has no mmap, so the node takes one end of the program's socket pair and answers over that.
