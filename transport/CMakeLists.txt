@@ -16,7 +16,7 @@ endfunction()
 # What may run inside a user's process: no network, no TLS, no io_uring.
 add_library(transport_core STATIC
   base/local_socket.cpp base/log.cpp base/text.cpp
-  ring/backoff.cpp ring/channel.cpp ring/port.cpp
+  ring/backoff.cpp ring/channel.cpp ring/endpoint.cpp ring/port.cpp ring/processor.cpp
   wire/door.cpp wire/module_image.cpp wire/patch.cpp)
 fargpu_add_schema(transport_core ${PROJECT_SOURCE_DIR} transport/wire/messages.capnp)
 target_include_directories(transport_core SYSTEM PUBLIC ${FARGPU_GENERATED})

@@ -3,6 +3,7 @@
 #include "backend/worker/job.h"
 #include "backend/worker/lanes.h"
 #include "transport/base/log.h"
+#include "transport/ring/backoff.h"
 
 namespace fargpu::worker {
 namespace {

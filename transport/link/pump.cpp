@@ -118,6 +118,7 @@ Error Pump::run() {
     FARGPU_LET(moved, step());
     if (moved) {
       backoff.restart();
+      if (lane_ == kControlLane) channel_.joinEndpointIfCrowded();  // Bulk data gains from a second processor.
       channel_.notePumpsProcessor();
     }
     if (moved && inTheMiddle()) continue;

@@ -10,7 +10,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Clock::duration kPollFor = 100us;
-constexpr unsigned kFewestPolls = 64;  // A slow machine is slow to wake, too.
+constexpr unsigned kFewestPolls = 128;  // What a PC manages in that time. A slow machine is slow to wake, too.
 constexpr Clock::duration kLateYield = 500us;
 constexpr Clock::duration kLongestBan = 1s;
 

@@ -1,11 +1,12 @@
 #include "transport/ring/channel.h"
 
 #include <linux/futex.h>
-#include <sched.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include <climits>
+
+#include "transport/ring/processor.h"
 
 namespace fargpu {
 namespace {
@@ -56,18 +57,25 @@ bool Channel::Sleeper::sleep(Clock::duration timeout) const {
   return ::syscall(SYS_futex, &shared_.wakeups.value, FUTEX_WAIT, seen_, &limit) == 0 || errno == EAGAIN;
 }
 
-// Counted from 1, so that 0 is none. Written only when it changes, to keep its cache line shared.
-void Channel::notePumpsProcessor() const {
-  if (!sharesPumpsProcessor()) shared().pumpsProcessor.value = ::sched_getcpu() + 1;
+void Channel::notePumpsProcessor() const { shared().pumpsProcessor.set(thisProcessor()); }
+
+bool Channel::sharesPumpsProcessor() const { return shared().pumpsProcessor.value == thisProcessor(); }
+
+void Channel::noteEndpointsProcessor() const {
+  shared().endpointsProcessor.set(thisProcessor());
+  if (!sharesPumpsProcessor() && processorIsCrowded()) shared().endpointCrowded.set(1);
 }
 
-bool Channel::sharesPumpsProcessor() const {
-  return shared().pumpsProcessor.value == static_cast<std::uint32_t>(::sched_getcpu() + 1);
+void Channel::joinEndpointIfCrowded() const {
+  const std::uint32_t there = shared().endpointsProcessor.value;
+  if (there != thisProcessor() && (processorIsCrowded() || shared().endpointCrowded.value != 0)) moveToProcessor(there);
+  shared().endpointCrowded.set(0);
 }
 
 void Channel::wakeEndpoint() const {
-  if (shared().sleepers.value == 0) return;
+  // Even with no sleeper: the pump may have taken the processor from an endpoint that was about to become one.
   if (neighbour() >= kWaiting) setNeighbour(kRunning);
+  if (shared().sleepers.value == 0) return;
   ++shared().wakeups.value;
   ::syscall(SYS_futex, &shared().wakeups.value, FUTEX_WAKE, INT_MAX);
 }

@@ -64,9 +64,12 @@ class Channel {
   void notePumpsProcessor() const;
   bool sharesPumpsProcessor() const;
   Neighbour neighbour() const { return static_cast<Neighbour>(shared().neighbour.value.load()); }
-  void setNeighbour(Neighbour state) const {
-    if (neighbour() != state) shared().neighbour.value = state;
-  }
+  void setNeighbour(Neighbour state) const { shared().neighbour.set(state); }
+
+  // Where processors are short, those two are better off sharing one than either is with a stranger, since each mostly
+  // waits for the other. The scheduler sees only threads that poll, and cannot know that. So the pump moves over.
+  void noteEndpointsProcessor() const;
+  void joinEndpointIfCrowded() const;
 
   // Sleeps until wakeEndpoint(), unless `ready` already holds. Returns false after `timeout`.
   template <typename Ready>
@@ -89,6 +92,11 @@ class Channel {
   enum State : std::uint32_t { kOpen, kFailing, kFailed };
   struct Flag {
     alignas(64) std::atomic<std::uint32_t> value;
+
+    // Writes only a change, to keep the cache line shared.
+    void set(std::uint32_t wanted) {
+      if (value != wanted) value = wanted;
+    }
   };
   using Text = std::array<char, 1024>;
   static std::string read(const Text& text) { return {text.data(), ::strnlen(text.data(), text.size())}; }
@@ -99,6 +107,7 @@ class Channel {
     alignas(64) std::atomic<State> state;
     std::atomic<bool> hasNews;
     Text reason, news;
+    Flag endpointsProcessor, endpointCrowded;
   };
 
   class Sleeper {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include "transport/base/log.h"
-#include "transport/ring/backoff.h"
 #include "transport/ring/port.h"
 
 namespace fargpu {
@@ -29,20 +27,10 @@ class Endpoint {
   }
 
   // May return early, and does so a few times a second.
-  void awaitChange(std::uint64_t seen, Clock::duration limit = kLongestSleep) const {
-    const auto changed = [&] { return epoch() != seen; };
-    for (Backoff backoff; !changed();) {
-      if (!turnToPump(Channel::kWaiting) && backoff.poll()) continue;
-      if (!sleepUnless(changed, limit)) checkPumps();
-      return;
-    }
-  }
+  void awaitChange(std::uint64_t seen, Clock::duration limit = kLongestSleep) const;
 
   // For a program that polls: gives the pump a turn on the processor, which lasts at most until it sleeps.
-  void giveWay(std::uint64_t seen) const {
-    const auto done = [&] { return epoch() != seen || channel_.pumpAsleep(kControlLane) != kPumpAwake; };
-    turnToPump(Channel::kPolling) ? sleepUnless(done, std::chrono::milliseconds(10)) : Backoff().poll();
-  }
+  void giveWay(std::uint64_t seen) const;
 
   template <typename Ready>
   void await(Ready&& ready) const {
@@ -55,27 +43,10 @@ class Endpoint {
   }
 
  private:
-  // Returns whether it needs this processor.
-  bool turnToPump(Channel::Neighbour state) const {
-    if (const std::string news = channel_.takeNews(); !news.empty()) logLine(news);
-    const bool shared = channel_.sharesPumpsProcessor();
-    channel_.setNeighbour(shared ? state : Channel::kElsewhere);
-    endNaps();
-    return shared;
-  }
-
-  void endNaps() const {
-    for (const Port& port : ports_) port.wakePump(kPumpNapping);
-  }
-
+  bool turnToPump(Channel::Neighbour state) const;
+  void endNaps() const;
   template <typename Ready>
-  bool sleepUnless(Ready&& ready, Clock::duration limit) const {
-    const bool woken = channel_.sleepUnless(ready, limit);
-    const bool shared = channel_.sharesPumpsProcessor();  // We may have been woken on another.
-    channel_.setNeighbour(shared ? Channel::kRunning : Channel::kElsewhere);
-    if (!shared) endNaps();
-    return woken;
-  }
+  bool sleepUnless(Ready&& ready, Clock::duration limit) const;
 
   Channel channel_;
   std::array<Port, kLaneCount> ports_;
