@@ -4,6 +4,7 @@
 #include <fstream>
 
 #include "api/nvml_entries.h"
+#include "transport/base/log.h"
 #include "transport/base/text.h"
 
 // Tells `fargpu serve` that this library is not NVIDIA's.
