@@ -5,6 +5,7 @@
 
 #include <future>
 #include <random>
+#include <thread>
 
 #include "tests/rdma/fabric.h"
 #include "tests/support/expect.h"
@@ -294,6 +295,24 @@ TEST(Rings, KeepTheFirstReasonForFailing) {
   channel.fail("a consequence");
   EXPECT_TRUE(channel.failed());
   EXPECT_EQ(channel.failure(), "the cause");
+}
+
+// A worker that has posted a download goes on to other things, so nothing would end a nap.
+TEST(BulkPump, SleepsSoThatAnyCommitWakesIt) {
+  const Channel channel = must(Channel::map(must(Channel::createMemory()).get()));
+  Connection connection;
+  std::array<Fd, 2> bell = must(localPair());
+  Pump pump(channel, kBulkLane, std::move(bell[1]), std::move(connection.near));
+  channel.setNeighbour(Channel::kRunning);
+  const std::jthread running([&] { pump.run(); });
+
+  std::uint32_t state = kPumpAwake;
+  for (const auto deadline = hangDeadline(); state == kPumpAwake && Clock::now() < deadline;) {
+    std::this_thread::yield();
+    state = channel.pumpAsleep(kBulkLane);
+  }
+  EXPECT_EQ(state, kPumpAsleep);
+  bell[0] = Fd();
 }
 
 }  // namespace

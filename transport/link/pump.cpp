@@ -118,14 +118,15 @@ Error Pump::run() {
     FARGPU_LET(moved, step());
     if (moved) {
       backoff.restart();
-      if (lane_ == kControlLane) channel_.joinEndpointIfCrowded();  // Bulk data gains from a second processor.
+      channel_.joinEndpointIfCrowded();
       channel_.notePumpsProcessor();
     }
     if (moved && inTheMiddle()) continue;
     idleBesideProgram = channel_.neighbour() == Channel::kRunning && !moved ? idleBesideProgram + 1 : 0;
-    if (idleBesideProgram == 1) {  // A yield did not give the program its turn.
+    // A yield did not give the program its turn. A nap spares each small call a bell, which bulk data is worth.
+    if (idleBesideProgram == 1 && lane_ == kControlLane) {
       FARGPU_TRY(sleep(kNap, kPumpNapping));
-    } else if (idleBesideProgram > 1 || !backoff.poll()) {
+    } else if (idleBesideProgram > 0 || !backoff.poll()) {
       FARGPU_TRY(sleep(std::nullopt));
     }
   }

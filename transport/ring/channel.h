@@ -45,7 +45,7 @@ class Ring {
   std::size_t capacity_;
 };
 
-// A napping pump wakes by itself soon, so only a wait rings its bell.
+// A napping pump wakes by itself soon, so only a wait rings its bell. Only the relay's control lane naps.
 enum PumpState : std::uint32_t { kPumpAwake, kPumpAsleep, kPumpNapping };
 
 // The memory between an endpoint (a program, or a worker) and the pumps that carry its lanes over the network.

@@ -5,17 +5,12 @@
 
 namespace fargpu {
 
-// Returns whether it needs this processor.
 bool Endpoint::turnToPump(Channel::Neighbour state) const {
   if (const std::string news = channel_.takeNews(); !news.empty()) logLine(news);
   const bool shared = channel_.sharesPumpsProcessor();
   channel_.setNeighbour(shared ? state : Channel::kElsewhere);
-  endNaps();
+  endNap();
   return shared;
-}
-
-void Endpoint::endNaps() const {
-  for (const Port& port : ports_) port.wakePump(kPumpNapping);
 }
 
 template <typename Ready>
@@ -23,7 +18,7 @@ bool Endpoint::sleepUnless(Ready&& ready, Clock::duration limit) const {
   const bool woken = channel_.sleepUnless(ready, limit);
   const bool shared = channel_.sharesPumpsProcessor();  // We may have been woken on another.
   channel_.setNeighbour(shared ? Channel::kRunning : Channel::kElsewhere);
-  if (!shared) endNaps();
+  if (!shared) endNap();
   return woken;
 }
 

@@ -43,8 +43,9 @@ class Endpoint {
   }
 
  private:
+  // Returns whether it needs this processor.
   bool turnToPump(Channel::Neighbour state) const;
-  void endNaps() const;
+  void endNap() const { ports_[kControlLane].wakePump(kPumpNapping); }
   template <typename Ready>
   bool sleepUnless(Ready&& ready, Clock::duration limit) const;
 
