@@ -24,6 +24,7 @@ target_link_libraries(transport_core PUBLIC PkgConfig::capnp fmt::fmt-header-onl
 
 add_library(transport STATIC
   auth/admission.cpp auth/invite.cpp auth/lane.cpp auth/tls.cpp
+  base/spawn.cpp
   cache/content_store.cpp cache/shelves.cpp
   link/pace.cpp link/packer.cpp link/plain_carrier.cpp link/pump.cpp link/pump_receive.cpp link/pump_send.cpp
   link/stream.cpp link/tcp.cpp link/uring_carrier.cpp)

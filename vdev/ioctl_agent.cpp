@@ -1,42 +1,27 @@
 #include "vdev/ioctl_agent.h"
 
-#include <spawn.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
 
 #include <csignal>
 #include <filesystem>
 
+#include "transport/base/spawn.h"
 #include "transport/wire/door.h"
 
 namespace fargpu::vdev {
 namespace {
 
-// It inherits only `given`, as descriptors 3 and up. A kernel's output is the caller's text, so it stays out of our
-// log.
-Result<pid_t> spawnAgent(const std::array<int, 3>& given) {
-  const std::string program =
-      std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib/fargpu/fargpu-ioctl-agent";
-  std::array<Fd, 3> outOfTheWay;
-  posix_spawn_file_actions_t actions;
-  ::posix_spawn_file_actions_init(&actions);
-  int code = 0;
-  for (int i = 0; i < std::ssize(given) && code == 0; ++i) {
-    outOfTheWay[i] = Fd(::fcntl(given[i], F_DUPFD_CLOEXEC, agent::kDoorFd + 1));
-    code = ::posix_spawn_file_actions_adddup2(&actions, outOfTheWay[i].get(), agent::kOrdersFd + i);
-  }
-  if (code == 0) code = ::posix_spawn_file_actions_addclosefrom_np(&actions, agent::kDoorFd + 1);
-  for (int fd = STDIN_FILENO; fd <= STDERR_FILENO && code == 0; ++fd) {
-    code = ::posix_spawn_file_actions_addopen(&actions, fd, "/dev/null", O_RDWR, 0);
-  }
-  std::string name = "fargpu-ioctl-agent";
-  std::string door = "FARGPU_NODE=" + std::string(wire::kInheritedDoor) + std::to_string(agent::kDoorFd);
-  const std::array<char*, 2> arguments = {name.data()}, variables = {door.data()};
-  pid_t pid = 0;
-  if (code == 0) code = ::posix_spawn(&pid, program.c_str(), &actions, nullptr, arguments.data(), variables.data());
-  ::posix_spawn_file_actions_destroy(&actions);
-  if (code != 0) return Error::fromCode("start " + program, code);
-  return pid;
+// A kernel's output is the caller's text, so it stays out of our log.
+Result<pid_t> spawnAgent(int orders, int window, int door) {
+  static_assert(agent::kOrdersFd == 3 && agent::kWindowFd == 4 && agent::kDoorFd == 5);
+  const Child child{
+      .program =
+          std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib/fargpu/fargpu-ioctl-agent",
+      .words = {"fargpu-ioctl-agent"},
+      .fds = {Child::kNullDevice, Child::kNullDevice, Child::kNullDevice, orders, window, door},
+      .variables = std::vector{"FARGPU_NODE=" + std::string(wire::kInheritedDoor) + std::to_string(agent::kDoorFd)}};
+  return spawn(child, "start " + child.program);
 }
 
 // Unlike /proc/PID/mem, these calls never override a page's protection.
@@ -54,7 +39,7 @@ Result<std::unique_ptr<Agent>> Agent::start(Relay& relay) {
   FARGPU_LET(window, Mapping::shared(memory.get(), agent::kWindowBytes));
   FARGPU_LET(orders, localPair());
   FARGPU_LET(door, localPair());
-  FARGPU_LET(pid, spawnAgent({orders[1].get(), memory.get(), door[1].get()}));
+  FARGPU_LET(pid, spawnAgent(orders[1].get(), memory.get(), door[1].get()));
   std::unique_ptr<Agent> made(new Agent(pid, std::move(orders[0]), std::move(window)));
   if (!relay.admit([ours = std::make_shared<Fd>(std::move(door[0]))] { return std::move(*ours); })) {
     return Error{"the relay is full"};

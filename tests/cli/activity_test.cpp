@@ -115,6 +115,7 @@ TEST_F(Watching, StatusShowsAnInvitesLimits) {
   invite({"--sessions", "3", "--pinned", "2gb"});
   EXPECT_THAT(mustRun(onHost({"status"})), HasSubstr("at most 3 sessions, at most 2048 MiB pinned"));
   EXPECT_THAT(run(onHost({"invite", "bob", "--sessions", "0"})), FailsSaying("'0' is not a count"));
+  EXPECT_THAT(run(onHost({"invite", "bob", "--sessions", "257"})), FailsSaying("at most 256 sessions"));
 }
 
 }  // namespace

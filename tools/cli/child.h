@@ -8,9 +8,6 @@
 
 namespace fargpu::cli {
 
-// For execvp. It points into `words`.
-std::vector<char*> argumentsOf(const std::vector<std::string>& words);
-
 // Runs a program to its end, and returns its two streams together. If it fails, they are the error.
 Result<std::string> outputOf(const std::vector<std::string>& command, std::chrono::seconds limit);
 

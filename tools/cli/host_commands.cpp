@@ -50,6 +50,9 @@ Result<listener::Grant> grantFor(const InviteOptions& options, const Secret& sec
   }
   if (options.sessions) {
     FARGPU_LET(sessions, parseCount(*options.sessions));
+    if (sessions > worker::kMaxSessionsForName) {
+      return Error{fmt::format("an invite can have at most {} sessions; make several", worker::kMaxSessionsForName)};
+    }
     grant.sessions = sessions;
   }
   if (options.pinned) {

@@ -7,13 +7,13 @@
 #include <fstream>
 #include <thread>
 
-#include "tools/cli/child.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/home.h"
 #include "tools/cli/installation.h"
 #include "tools/cli/summary.h"
 #include "tools/cli/wsl.h"
 #include "transport/base/log.h"
+#include "transport/base/spawn.h"
 #include "transport/wire/door.h"
 #include "vdev/relay.h"
 

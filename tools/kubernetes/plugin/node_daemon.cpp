@@ -2,15 +2,14 @@
 
 #include <fmt/ranges.h>
 #include <poll.h>
-#include <spawn.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <csignal>
 #include <thread>
 
-#include "tools/cli/child.h"
 #include "tools/cli/installation.h"
+#include "transport/base/spawn.h"
 #include "transport/wire/door.h"
 #include "vdev/node.h"
 #include "vdev/relay.h"
@@ -68,15 +67,10 @@ Result<NodeDaemon> NodeDaemon::start(const std::filesystem::path& folder, NodeKi
                         kind};
   FARGPU_TRY(sendPacket(link[0].get(), bytesOf(order)));
 
-  posix_spawn_file_actions_t actions;
-  ::posix_spawn_file_actions_init(&actions);
-  ::posix_spawn_file_actions_adddup2(&actions, link[1].get(), STDIN_FILENO);
-  ::posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
-  const std::vector<std::string> words = {"fargpu-device-plugin", "node", folder};
-  pid_t pid = 0;
-  const int code = ::posix_spawn(&pid, cli::kOwnProgram, &actions, nullptr, cli::argumentsOf(words).data(), environ);
-  ::posix_spawn_file_actions_destroy(&actions);
-  if (code != 0) return Error::fromCode("start a node daemon", code);
+  const Child child{.program = cli::kOwnProgram,
+                    .words = {"fargpu-device-plugin", "node", folder},
+                    .fds = {link[1].get(), Child::kInherited, Child::kInherited}};
+  FARGPU_LET(pid, spawn(child, "start a node daemon"));
   link[1] = Fd();
 
   NodeDaemon daemon(pid, std::move(link[0]));
